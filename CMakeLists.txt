@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.22)
+project(stepgraph VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Runs a whole training iteration as one CUDA graph")
+
+option(STEPGRAPH_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(STEPGRAPH_BUILD_PROGRAMS "Build the tools and the samples" ${PROJECT_IS_TOP_LEVEL})
+option(STEPGRAPH_HOST_ONLY "Build only the code that makes no CUDA call, and its tests" OFF)
+option(STEPGRAPH_WERROR "Treat compiler warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(cmake/targets.cmake)
+if(NOT STEPGRAPH_HOST_ONLY)
+  include(cmake/cuda.cmake)
+endif()
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
+find_package(Threads REQUIRED)
+
+add_subdirectory(src)
+if(STEPGRAPH_BUILD_PROGRAMS OR STEPGRAPH_BUILD_TESTS)
+  find_package(CLI11 REQUIRED)
+  add_subdirectory(samples)
+  add_subdirectory(tools)
+endif()
+if(STEPGRAPH_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,12 @@
+# Each layer may use only those listed before it; tools/check_layers.py enforces that.
+add_subdirectory(trace)
+add_subdirectory(rules)
+add_subdirectory(plan)
+add_subdirectory(ledger)
+if(NOT STEPGRAPH_HOST_ONLY)
+  add_subdirectory(cuda)
+  add_subdirectory(memory)
+  add_subdirectory(record)
+  add_subdirectory(tensor)
+  add_subdirectory(step)
+endif()

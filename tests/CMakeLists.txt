@@ -1,0 +1,29 @@
+find_package(Catch2 REQUIRED)
+list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR})
+include(Catch)
+
+add_library(stepgraph_test_runner STATIC support/runner.cpp)
+stepgraph_configure_target(stepgraph_test_runner)
+target_include_directories(stepgraph_test_runner PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(stepgraph_test_runner PUBLIC Catch2::Catch2)
+
+# stepgraph_add_test(<name> [GPU] SOURCES ... [LIBRARIES ...]) makes test-bin/<name>. Without a
+# GPU, each case of a GPU test is reported as skipped.
+function(stepgraph_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "GPU" "" "SOURCES;LIBRARIES")
+  set(kind host)
+  if(arg_GPU)
+    set(kind gpu)
+    list(APPEND arg_LIBRARIES CUDA::cudart)
+  endif()
+  stepgraph_add_program(${name}
+    SOURCES ${arg_SOURCES} ${PROJECT_SOURCE_DIR}/tests/support/${kind}_main.cpp
+    LIBRARIES stepgraph_test_runner ${arg_LIBRARIES})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
+  catch_discover_tests(${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+                       PROPERTIES LABELS ${kind} SKIP_RETURN_CODE 77 TIMEOUT 600)
+endfunction()
+
+add_subdirectory(check)
+add_subdirectory(library)
+add_subdirectory(train)
