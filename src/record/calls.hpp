@@ -1,0 +1,33 @@
+// The driver's functions, as trace events.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "trace/event.hpp"
+
+namespace stepgraph::record {
+
+/// One driver call, as its parameters describe it.
+struct Call {
+  trace::Event event;
+  std::vector<trace::Event> more;  ///< The further copies of a batch.
+  bool names_stream = false;       ///< If so, a stream of 0 is a default stream.
+
+  // For a launch, whose arguments cannot be copied until their layout is known.
+  void* kernel = nullptr;
+  void** arguments = nullptr;
+  void** packed_arguments = nullptr;
+};
+
+/// Fills `call` from CUPTI's parameter struct. `call.event.result` is set beforehand.
+using CallReader = void (*)(const void* parameters, Call& call);
+
+/// Null for a function that matters only if it fails. Dispatch is by name, not by callback id, so
+/// that one build serves every CUPTI version.
+CallReader find_call_reader(std::string_view function);
+
+/// Whether the function cannot disturb a capture and is called too often to be worth a callback.
+bool is_irrelevant(std::string_view function);
+
+}  // namespace stepgraph::record

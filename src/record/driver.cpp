@@ -1,0 +1,139 @@
+#include "record/driver.hpp"
+
+#include <array>
+#include <csignal>
+
+namespace stepgraph::record {
+namespace {
+
+struct Driver {
+  CUresult (*version)(int*) = nullptr;
+  CUresult (*set_context)(CUcontext) = nullptr;
+  CUresult (*context_device)(CUdevice*) = nullptr;
+  CUresult (*exchange_capture_mode)(CUstreamCaptureMode*) = nullptr;
+  CUresult (*pointer_attributes)(unsigned, CUpointer_attribute*, void**, CUdeviceptr) = nullptr;
+  CUresult (*function_parameter)(void*, std::size_t, std::size_t*, std::size_t*) = nullptr;
+  CUresult (*kernel_parameter)(void*, std::size_t, std::size_t*, std::size_t*) = nullptr;
+  bool loaded = false;
+};
+
+const Driver& driver() {
+  static const Driver api = [] {
+    Driver d;
+    void* library = dlopen("libcuda.so.1", RTLD_NOW);
+    d.loaded = library && find_symbol(library, "cuDriverGetVersion", d.version) &&
+               find_symbol(library, "cuCtxSetCurrent", d.set_context) &&
+               find_symbol(library, "cuCtxGetDevice", d.context_device) &&
+               find_symbol(library, "cuThreadExchangeStreamCaptureMode", d.exchange_capture_mode) &&
+               find_symbol(library, "cuPointerGetAttributes", d.pointer_attributes) &&
+               find_symbol(library, "cuFuncGetParamInfo", d.function_parameter) &&
+               find_symbol(library, "cuKernelGetParamInfo", d.kernel_parameter);
+    return d;
+  }();
+  return api;
+}
+
+thread_local bool answering = false;
+
+}  // namespace
+
+int driver_major_version() {
+  int version = 0;
+  if (driver().loaded) driver().version(&version);
+  return version / 1000;
+}
+
+void touch_driver() { driver_major_version(); }
+
+DriverQueries::~DriverQueries() {
+  if (!thread_.joinable()) return;
+  {
+    const std::lock_guard lock{mutex_};
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  thread_.join();
+}
+
+bool DriverQueries::is_answering() { return answering; }
+
+void DriverQueries::answer() {
+  answering = true;
+  sigset_t signals;
+  sigfillset(&signals);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);  // They are the program's to handle.
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  driver().exchange_capture_mode(&mode);
+  std::unique_lock lock{mutex_};
+  while (true) {
+    changed_.wait(lock, [&] { return question_ || stopping_; });
+    if (stopping_) return;
+    driver().set_context(context_);
+    (*question_)();
+    driver().set_context(nullptr);
+    question_ = nullptr;
+    changed_.notify_all();
+  }
+}
+
+void DriverQueries::ask(CUcontext context, const std::function<void()>& question) {
+  if (!driver().loaded) return;
+  std::unique_lock lock{mutex_};
+  if (!thread_.joinable()) thread_ = std::thread{[this] { answer(); }};
+  context_ = context;
+  question_ = &question;
+  changed_.notify_all();
+  changed_.wait(lock, [&] { return !question_; });
+}
+
+std::vector<trace::Parameter> DriverQueries::parameters(CUcontext context, void* kernel) {
+  std::vector<trace::Parameter> found;
+  ask(context, [&] {
+    for (const auto query : {driver().function_parameter, driver().kernel_parameter}) {
+      std::size_t offset = 0;
+      std::size_t size = 0;
+      while (query(kernel, found.size(), &offset, &size) == CUDA_SUCCESS) {
+        found.push_back({static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(size)});
+      }
+      if (!found.empty()) return;
+    }
+  });
+  return found;
+}
+
+int DriverQueries::device(CUcontext context) {
+  CUdevice device = -1;
+  ask(context, [&] { driver().context_device(&device); });
+  return device;
+}
+
+std::optional<Allocation> DriverQueries::allocation(CUcontext context, std::uint64_t address) {
+  Allocation found;
+  unsigned type = 0;
+  unsigned managed = 0;
+  Allocation mapping;
+  ask(context, [&] {
+    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                     CU_POINTER_ATTRIBUTE_RANGE_SIZE,       CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+                     CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
+    std::array<void*, 7> values{&type,        &managed,         &found.device, &found.address,
+                                &found.bytes, &mapping.address, &mapping.bytes};
+    driver().pointer_attributes(names.size(), names.data(), values.data(), address);
+  });
+  if (type == 0) return std::nullopt;
+  // For memory from cuMemMap the range is the whole reservation, of which little may be mapped.
+  if (address - mapping.address < mapping.bytes && mapping.bytes < found.bytes) {
+    found.address = mapping.address;
+    found.bytes = mapping.bytes;
+  }
+  if (address - found.address >= found.bytes) {
+    found.address = address;
+    found.bytes = 1;
+  }
+  if (type == CU_MEMORYTYPE_HOST) found.memory = trace::Memory::pinned;
+  if (managed != 0) found.memory = trace::Memory::managed;
+  return found;
+}
+
+}  // namespace stepgraph::record

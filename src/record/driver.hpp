@@ -1,0 +1,67 @@
+// Questions to the CUDA driver on behalf of a CUPTI callback.
+#pragma once
+
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "trace/event.hpp"
+
+namespace stepgraph::record {
+
+template <class Function>
+bool find_symbol(void* library, const char* name, Function*& function) {
+  function = reinterpret_cast<Function*>(dlsym(library, name));
+  return function != nullptr;
+}
+
+/// 0 without a driver. Not for use inside a callback.
+int driver_major_version();
+/// Makes a driver call, cuDriverGetVersion, that has no effect but its callback.
+void touch_driver();
+
+struct Allocation {
+  std::uint64_t address = 0;
+  std::uint64_t bytes = 0;
+  trace::Memory memory = trace::Memory::device;
+  int device = -1;
+};
+
+/// CUDA must not be called inside a callback, so each question is put to a thread of this object's
+/// own, while the caller waits. One caller at a time.
+class DriverQueries {
+ public:
+  DriverQueries() = default;
+  ~DriverQueries();
+  DriverQueries(const DriverQueries&) = delete;
+  DriverQueries& operator=(const DriverQueries&) = delete;
+
+  /// `kernel` is a CUfunction or a CUkernel.
+  std::vector<trace::Parameter> parameters(CUcontext context, void* kernel);
+  int device(CUcontext context);
+  /// Nothing for memory that CUDA does not know.
+  std::optional<Allocation> allocation(CUcontext context, std::uint64_t address);
+
+  /// Whether the calling thread is one that answers, whose own calls must not be recorded.
+  static bool is_answering();
+
+ private:
+  void ask(CUcontext context, const std::function<void()>& question);
+  void answer();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  const std::function<void()>* question_ = nullptr;
+  CUcontext context_ = nullptr;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace stepgraph::record

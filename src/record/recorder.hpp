@@ -1,0 +1,98 @@
+// Turns CUPTI's driver callbacks into trace events. The checker's injection library and the
+// in-process Watch are both built on it.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "record/calls.hpp"
+#include "record/cupti.hpp"
+#include "record/driver.hpp"
+#include "record/host_buffers.hpp"
+#include "record/watch.hpp"
+#include "trace/range_map.hpp"
+#include "trace/stack_sampler.hpp"
+
+namespace stepgraph::record {
+
+/// What Mute and Allow have set for the calling thread.
+struct ThreadScope {
+  bool muted = false;
+  std::uint32_t allowed = 0;
+};
+ThreadScope& thread_scope();
+
+/// An NVTX range with this name and a rule's id waives that rule.
+constexpr std::string_view allow_range_prefix = "stepgraph:allow:";
+
+/// The trace's number for a CUstream that the calling thread uses.
+std::uint64_t stream_id(std::uint64_t handle, bool default_is_per_thread);
+
+/// Thread-safe. CUPTI may still call into a Recorder that was attached, so never destroy one.
+class Recorder {
+ public:
+  /// Called with the recorder's lock held, one event at a time. It must not call CUDA.
+  using Sink = std::function<void(const trace::Event&)>;
+
+  explicit Recorder(Sink sink) : sink_{std::move(sink)} {}
+
+  /// Subscribes. With `late`, memory may predate the subscription, so the driver is asked about
+  /// arguments that could be pointers.
+  Attachment attach(bool late);
+  /// Unsubscribes, ends CUPTI for the whole process, and forgets what was learned of CUDA's state.
+  void detach();
+
+  /// Records an event that is no driver call, as made by the calling thread.
+  void add(trace::Event event, bool with_stack);
+  /// Records `found` as memory that exists.
+  void add_memory(const Allocation& found);
+  /// Records all known memory again, for a listener that has just joined.
+  void repeat_memory();
+
+ private:
+  struct Function {
+    const char* name = nullptr;
+    CallReader reader = nullptr;
+    bool per_thread_stream = false;
+  };
+
+  static void CUPTIAPI callback(void* self, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                                const void* data);
+  void on_enter(const Function& function, const CUpti_CallbackData& data);
+  void on_exit(const Function& function, const CUpti_CallbackData& data);
+  Call read(const Function& function, const CUpti_CallbackData& data, std::uint32_t result) const;
+  void record(Call& call, const Function& function, const CUpti_CallbackData& data);
+
+  // These expect the lock to be held.
+  void read_arguments(Call& call, const CUpti_CallbackData& data);
+  void describe_copy(trace::Event& copy, CUcontext context);
+  const Allocation* find_memory(std::uint64_t address, CUcontext context);
+  void remember_memory(const Allocation& found);
+  void track(const trace::Event& event);
+  void report_host_writes();
+  int device_of(CUcontext context);
+
+  Sink sink_;
+  trace::StackSampler stacks_;
+  std::vector<Function> functions_;  // By callback id. Filled once, before any callback.
+  CUpti_SubscriberHandle subscriber_ = nullptr;
+  std::atomic<bool> attached_ = false;
+
+  std::mutex mutex_;
+  bool late_ = false;
+  int open_captures_ = 0;
+  DriverQueries driver_;
+  HostBuffers host_buffers_;
+  trace::RangeMap<Allocation> memory_;
+  std::unordered_set<std::uint64_t> unknown_pages_;
+  std::unordered_map<CUcontext, int> devices_;
+  std::unordered_map<void*, trace::KernelPtr> kernels_;
+};
+
+}  // namespace stepgraph::record

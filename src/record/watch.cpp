@@ -1,0 +1,144 @@
+#include "record/watch.hpp"
+
+#include <nvtx3/nvToolsExt.h>
+
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+
+#include "record/recorder.hpp"
+#include "trace/symbolizer.hpp"
+
+namespace stepgraph::record {
+namespace {
+
+using trace::Event;
+using trace::Kind;
+using Events = std::vector<Event>;
+
+/// Set while a thread records something that is meant for one Watch alone.
+thread_local const Events* addressee = nullptr;
+
+struct Watcher {
+  std::mutex attachment_mutex;
+  int watches = 0;
+
+  std::mutex events_mutex;  // Taken inside the recorder's lock.
+  std::vector<std::shared_ptr<Events>> listeners;
+
+  std::mutex symbolizer_mutex;
+  trace::Symbolizer symbolizer;
+
+  Recorder recorder{[this](const Event& event) {
+    const std::lock_guard lock{events_mutex};
+    for (const auto& events : listeners) {
+      if (!addressee || addressee == events.get() || event.kind == Kind::host_write) {
+        events->push_back(event);
+      }
+    }
+  }};
+};
+
+Watcher& watcher() {
+  static auto* const instance = new Watcher;  // CUPTI may call it while the process exits.
+  return *instance;
+}
+
+void add_for(const Events* events, Event event) {
+  if (!events) return;
+  const bool with_stack = event.kind == Kind::step_begin;
+  addressee = events;
+  const std::unique_ptr<const Events*, void (*)(const Events**)> reset{
+      &addressee, [](const Events** target) { *target = nullptr; }};
+  watcher().recorder.add(std::move(event), with_stack);
+}
+
+}  // namespace
+
+Watch::Watch() {
+  // Such a tool may use CUPTI without subscribing, and ending CUPTI would end that tool's too.
+  if (const char* tool = std::getenv("CUDA_INJECTION64_PATH"); tool && *tool) {
+    attachment_ = {Availability::held_by_another_tool,
+                   std::string{"CUPTI is held by another tool: "} + tool};
+    return;
+  }
+  Watcher& shared = watcher();
+  auto events = std::make_shared<Events>();
+  const std::lock_guard lock{shared.attachment_mutex};
+  attachment_ =
+      shared.watches > 0 ? Attachment{Availability::attached, {}} : shared.recorder.attach(true);
+  if (!attached()) return;
+  ++shared.watches;
+  events_ = std::move(events);
+  {
+    const std::lock_guard events_lock{shared.events_mutex};
+    shared.listeners.push_back(events_);
+  }
+  if (shared.watches > 1) shared.recorder.repeat_memory();
+}
+
+Watch::~Watch() {
+  if (!events_) return;
+  Watcher& shared = watcher();
+  const std::lock_guard lock{shared.attachment_mutex};
+  {
+    const std::lock_guard events_lock{shared.events_mutex};
+    std::erase(shared.listeners, events_);
+  }
+  if (--shared.watches == 0) shared.recorder.detach();
+}
+
+void Watch::begin_step(std::string name, CUstream_st* stream) {
+  Event event;
+  event.kind = Kind::step_begin;
+  event.text = std::move(name);
+  event.stream = stream_id(reinterpret_cast<std::uintptr_t>(stream), false);
+  add_for(events_.get(), std::move(event));
+}
+
+void Watch::end_step() {
+  Event event;
+  event.kind = Kind::step_end;
+  add_for(events_.get(), std::move(event));
+}
+
+void Watch::add_memory(const void* address, std::uint64_t bytes, trace::Memory memory, int device) {
+  if (!events_) return;
+  watcher().recorder.add_memory({reinterpret_cast<std::uintptr_t>(address), bytes, memory, device});
+}
+
+void Watch::add_temporary(const void* address, std::uint64_t bytes) {
+  Event event;
+  event.kind = Kind::block_allocate;
+  event.address = reinterpret_cast<std::uintptr_t>(address);
+  event.bytes = bytes;
+  add_for(events_.get(), std::move(event));
+}
+
+std::vector<Event> Watch::take() {
+  Events taken;
+  if (!events_) return taken;
+  Watcher& shared = watcher();
+  {
+    const std::lock_guard lock{shared.events_mutex};
+    taken.swap(*events_);
+  }
+  const std::lock_guard lock{shared.symbolizer_mutex};
+  for (Event& event : taken) shared.symbolizer.resolve(event);
+  return taken;
+}
+
+Mute::Mute(bool muted) noexcept : before_{std::exchange(thread_scope().muted, muted)} {}
+Mute::~Mute() { thread_scope().muted = before_; }
+
+Allow::Allow(rules::Rule rule) : before_{thread_scope().allowed} {
+  nvtxRangePushA(std::string{allow_range_prefix}.append(rules::id(rule)).c_str());
+  thread_scope().allowed |= rules::bit(rule);
+}
+
+Allow::~Allow() {
+  thread_scope().allowed = before_;
+  nvtxRangePop();
+}
+
+}  // namespace stepgraph::record

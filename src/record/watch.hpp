@@ -1,0 +1,91 @@
+// Records this process's CUDA calls for a while, and then leaves no cost behind.
+//
+//   Watch watch;                       // Attaches CUPTI, unless another Watch already has.
+//   watch.begin_step("train", stream);
+//   body();                            // Eagerly, or between a capture's begin and end.
+//   watch.end_step();
+//   for (const auto& event : watch.take()) judge.add(event);   // See rules/judge.hpp.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "rules/rule.hpp"
+#include "trace/event.hpp"
+
+struct CUstream_st;
+
+namespace stepgraph::record {
+
+enum class Availability : std::uint8_t { attached, held_by_another_tool, missing };
+
+struct Attachment {
+  Availability availability = Availability::missing;
+  std::string detail;  ///< For the user, unless attached: who holds CUPTI, or where it was sought.
+};
+
+/// Watches are counted process-wide: the first attaches CUPTI, and the last one's destructor ends
+/// it completely. CUPTI that another tool holds is never touched. Other threads may use CUDA
+/// throughout, but make and destroy a Watch outside any capture and any stream callback.
+///
+/// A Watch that is not attached records nothing, and its members do nothing. One thread at a time
+/// may use a Watch. It receives the calls of all threads, but only its own step marks.
+class Watch {
+ public:
+  Watch();
+  ~Watch();
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+
+  const Attachment& attachment() const { return attachment_; }
+  bool attached() const { return attachment_.availability == Availability::attached; }
+
+  /// Call these on the thread that runs the step. For a capture, put them outside its begin and end.
+  void begin_step(std::string name, CUstream_st* stream);
+  void end_step();
+
+  /// Tells of memory that predates the Watch. This is optional: the driver is asked about any
+  /// address that is not known.
+  void add_memory(const void* address, std::uint64_t bytes, trace::Memory memory, int device);
+  /// Tells of a temporary that was handed out inside the current step. Its address may then differ
+  /// from step to step, while without this only the order of reads and writes can show that.
+  void add_temporary(const void* address, std::uint64_t bytes);
+
+  /// The events so far, with functions, files and lines.
+  std::vector<trace::Event> take();
+
+ private:
+  Attachment attachment_;
+  std::shared_ptr<std::vector<trace::Event>> events_;
+};
+
+/// While one exists, the calling thread's CUDA calls give no finding and are left out when steps
+/// are compared. Their effects (allocations, event records and waits) are still followed.
+/// `Mute{false}` lifts that for a nested scope, such as the user's body.
+class Mute {
+ public:
+  explicit Mute(bool muted = true) noexcept;
+  ~Mute();
+  Mute(const Mute&) = delete;
+  Mute& operator=(const Mute&) = delete;
+
+ private:
+  bool before_;
+};
+
+/// While one exists, the calling thread's CUDA calls give no finding of `rule`. It also opens the
+/// NVTX range `stepgraph:allow:RULE`, which stepgraph-check honours in the same way.
+class Allow {
+ public:
+  explicit Allow(rules::Rule rule);
+  ~Allow();
+  Allow(const Allow&) = delete;
+  Allow& operator=(const Allow&) = delete;
+
+ private:
+  std::uint32_t before_;
+};
+
+}  // namespace stepgraph::record

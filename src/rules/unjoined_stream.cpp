@@ -1,0 +1,23 @@
+#include <fmt/format.h>
+
+#include "rules/checks.hpp"
+
+namespace stepgraph::rules {
+
+void check_unjoined_stream(const Step& step, Findings& findings) {
+  if (!step.complete || (step.captured() && !step.failed)) return;
+  for (const Call& call : step.calls) {
+    if (!call.unjoined || call.stream == trace::legacy_stream) continue;
+    // Runtimes learn that work is done through a callback on a stream of its own.
+    if (call.kind == trace::Kind::host_function && !step.captured() && call.stack->has_python()) {
+      continue;
+    }
+    findings.add(call,
+                 {Rule::unjoined_stream, Level::error,
+                  fmt::format("{} runs on a forked stream that is not joined again", describe(call)),
+                  "a capture cannot end until its stream has waited for all forked work",
+                  "record an event after this work, and make the step's stream wait for it"});
+  }
+}
+
+}  // namespace stepgraph::rules

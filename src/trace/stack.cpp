@@ -1,0 +1,92 @@
+#include "trace/stack.hpp"
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "trace/hash.hpp"
+
+namespace stepgraph::trace {
+namespace {
+
+using Words = std::initializer_list<std::string_view>;
+
+bool contains_any(std::string_view text, Words words) {
+  return std::ranges::any_of(words, [&](auto word) { return text.find(word) != text.npos; });
+}
+
+bool starts_with_any(std::string_view text, Words words) {
+  return std::ranges::any_of(words, [&](auto word) { return text.starts_with(word); });
+}
+
+bool is_launch_stub(const Frame& frame) { return contains_any(frame.function, {"__device_stub_"}); }
+
+bool is_library(const Frame& frame) {
+  if (frame.python) {
+    return frame.file.starts_with('<') ||
+           contains_any(frame.file, {"/site-packages/", "/dist-packages/", "/lib/python3",
+                                     "/lib64/python3", "/torchinductor_", "/.triton/"});
+  }
+  if (is_launch_stub(frame) || starts_with_any(frame.function, {"stepgraph::", "std::"})) {
+    return true;
+  }
+  if (!frame.file.empty()) {
+    return contains_any(frame.file, {"/usr/include/", "/usr/local/cuda", "/include/c++/",
+                                     "/include/cccl/", "/include/cub/", "/include/thrust/",
+                                     "/include/crt/", "/include/cuda_runtime", "/site-packages/",
+                                     "/include/stepgraph/", ".cudafe1."});
+  }
+  // The CUDA runtime is usually linked statically, so its frames lie in the user's own module.
+  if (starts_with_any(frame.function, {"cuda", "__cuda", "libcudart_", "_start"})) return true;
+  const std::string_view name = base_name(frame.module);
+  if (name.find(".so") == name.npos) return name.empty() || name.starts_with("python");
+  return starts_with_any(frame.module, {"/usr/", "/lib/", "/lib64/"}) ||
+         contains_any(frame.module, {"/site-packages/", "/dist-packages/", "/lib-dynload/",
+                                     "/torchinductor_", "/.triton/"}) ||
+         starts_with_any(name, {"libcu", "libnv", "libnccl", "libstepgraph", "libtorch", "libc10",
+                                "libstdc++", "libpython", "libffi", "__triton"});
+}
+
+std::uint64_t fingerprint(const Frame& frame) {
+  return frame.file.empty() ? hash_mix(hash_bytes(base_name(frame.module)), frame.offset)
+                            : hash_mix(hash_bytes(frame.file), frame.line);
+}
+
+}  // namespace
+
+Stack::Stack(std::vector<FramePtr> frames) : frames_{std::move(frames)} {
+  has_python_ = std::ranges::any_of(frames_, &Frame::python);
+  for (std::size_t i = 0; i < frames_.size(); ++i) {
+    const Frame& frame = *frames_[i];
+    // nvcc gives each kernel a host function of the same name, whose line is the definition's.
+    const bool wraps_kernel = i > 0 && is_launch_stub(*frames_[i - 1]);
+    // Below Python, native code without a source line is a compiled extension or a JIT's launcher.
+    const bool is_extension = has_python_ && !frame.python && frame.file.empty();
+    if (!wraps_kernel && !is_extension && !is_library(frame)) user_frames_.push_back(i);
+  }
+  for (std::size_t depth = 0; depth < user_frames_.size(); ++depth) {
+    path_ = hash_mix(path_, fingerprint(*frames_[user_frames_[depth]]));
+    if (depth == 0) site_ = path_;
+    if (depth < 3) neighborhood_ = path_;
+  }
+  if (user_frames_.empty()) {
+    for (const FramePtr& frame : frames_) path_ = hash_mix(path_, fingerprint(*frame));
+    site_ = neighborhood_ = path_;
+  }
+}
+
+const Frame* Stack::lead() const {
+  if (!user_frames_.empty()) return frames_[user_frames_.front()].get();
+  const auto python = std::ranges::find_if(frames_, &Frame::python);
+  if (python != frames_.end()) return python->get();
+  return frames_.empty() ? nullptr : frames_.front().get();
+}
+
+const StackPtr& empty_stack() {
+  // Never destroyed: CUDA calls are still recorded while static objects are torn down.
+  static const auto* const empty = new StackPtr{std::make_shared<Stack>(std::vector<FramePtr>{})};
+  return *empty;
+}
+
+std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+}  // namespace stepgraph::trace

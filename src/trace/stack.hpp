@@ -1,0 +1,57 @@
+// Call stacks, and which of their frames are the user's own.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace stepgraph::trace {
+
+/// A native frame starts with only `module` and `offset`; a Symbolizer adds what it can.
+struct Frame {
+  std::string function;
+  std::string file;
+  std::uint32_t line = 0;
+  std::string module;        ///< The ELF file's path. Empty for a Python frame.
+  std::uint64_t offset = 0;  ///< The return address, as that file numbers it.
+  bool python = false;
+};
+using FramePtr = std::shared_ptr<const Frame>;
+
+/// An immutable call stack, innermost frame first.
+class Stack {
+ public:
+  explicit Stack(std::vector<FramePtr> frames);
+
+  const std::vector<FramePtr>& frames() const { return frames_; }
+  /// Indices of the frames that are neither a library's nor generated.
+  const std::vector<std::size_t>& user_frames() const { return user_frames_; }
+  /// The innermost user frame, else the innermost frame, else null.
+  const Frame* lead() const;
+  bool has_python() const { return has_python_; }
+
+  /// Fingerprints of the innermost user frame, of the innermost three, and of all of them.
+  std::uint64_t site() const { return site_; }
+  std::uint64_t neighborhood() const { return neighborhood_; }
+  std::uint64_t path() const { return path_; }
+
+ private:
+  std::vector<FramePtr> frames_;
+  std::vector<std::size_t> user_frames_;
+  bool has_python_ = false;
+  std::uint64_t site_ = 0;
+  std::uint64_t neighborhood_ = 0;
+  std::uint64_t path_ = 0;
+};
+using StackPtr = std::shared_ptr<const Stack>;
+
+/// A shared stack with no frames.
+const StackPtr& empty_stack();
+
+/// The part of `path` after its last slash.
+std::string_view base_name(std::string_view path);
+
+}  // namespace stepgraph::trace

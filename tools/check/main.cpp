@@ -1,0 +1,148 @@
+// stepgraph-check: names what would break, or did break, when a program's step is captured.
+#include <CLI/CLI.hpp>
+#include <cstring>
+#include <fstream>
+#include <iostream>
+#include <optional>
+
+#include "explain.hpp"
+#include "rules/judge.hpp"
+#include "rules/suppressions.hpp"
+#include "session.hpp"
+#include "trace/file.hpp"
+
+namespace {
+
+using namespace stepgraph;
+
+constexpr int nothing_checked = 2;
+
+struct Options {
+  std::string format = "text";
+  std::string output;
+  std::string record;
+  std::string explain;
+  std::vector<std::string> suppress;
+  std::vector<std::string> traces;
+  std::vector<std::string> command;
+  rules::JudgeOptions judge;
+};
+
+void declare(CLI::App& app, Options& options) {
+  rules::JudgeOptions& judge = options.judge;
+  app.set_version_flag("--version", "stepgraph-check " STEPGRAPH_VERSION);
+  app.add_option("--format", options.format, "The report's format")
+      ->check(CLI::IsMember({"text", "json", "sarif"}))
+      ->capture_default_str();
+  app.add_option("--output", options.output, "Write the report here, not to standard output")
+      ->type_name("FILE");
+  app.add_option("--ranks", judge.ranks, "Check only these ranks, such as 0,3")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(0, 1 << 30).description(""));
+  app.add_option("--suppress", options.suppress, "Leave out the findings that this file lists")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  auto* range = app.add_option("--step", judge.step_range, "NVTX ranges of this name are steps")
+                    ->type_name("GLOB");
+  app.add_option("--step-function", judge.step_function, "Calls of this function are steps")
+      ->type_name("NAME")
+      ->excludes(range);
+  app.add_option("--skip-steps", judge.skip_steps, "Eager steps to pass over as first use")
+      ->check(CLI::Range(0, 1 << 30).description(""))
+      ->capture_default_str();
+  app.add_option("--max-steps", judge.max_steps, "End the program after this many steps")
+      ->check(CLI::Range(1, 1 << 30).description(""));
+  auto* record =
+      app.add_option("--record", options.record, "Also save the trace")->type_name("TRACE");
+  auto* traces = app.add_option("--trace", options.traces, "Judge saved traces; needs no GPU")
+                     ->type_name("TRACE")
+                     ->excludes(record);
+  app.add_option("--explain", options.explain, "Describe a rule")->type_name("RULE")->excludes(traces);
+  app.footer(
+      "To check a program:  stepgraph-check [OPTIONS] -- PROGRAM [ARGS...]\n"
+      "Steps are NVTX ranges named `step`, else captures, else the repeating pattern of launches.\n"
+      "Exit status: 0 if steps were checked and have no error, 1 for errors, and 2 if nothing\n"
+      "could be checked.");
+}
+
+std::runtime_error file_error(const char* action, const std::string& path) {
+  return std::runtime_error{std::string{"cannot "} + action + ' ' + path + ": " + std::strerror(errno)};
+}
+
+rules::Report judge_program(const Options& options) {
+  rules::Judge judge{options.judge};
+  std::optional<trace::FileWriter> file;
+  if (!options.record.empty()) file.emplace(options.record);
+  check::run_session({options.command, options.judge.ranks,
+                      [&](const trace::Event& event) {
+                        judge.add(event);
+                        if (file) file->write(event);
+                      },
+                      [&] { return judge.has_enough(); }});
+  if (file) file->close();
+  return judge.finish();
+}
+
+rules::Report judge_traces(const Options& options) {
+  rules::Judge judge{options.judge};
+  for (const std::string& path : options.traces) {
+    trace::read_file(path, [&](const trace::Event& event) { judge.add(event); });
+    judge.next_trace();
+  }
+  return judge.finish();
+}
+
+int run(const Options& options) {
+  if (options.command.empty() == (options.traces.empty() && options.explain.empty())) {
+    throw std::runtime_error{"give one of `-- PROGRAM`, --trace and --explain; see --help"};
+  }
+  if (!options.explain.empty()) {
+    std::cout << check::explain(options.explain);
+    return 0;
+  }
+  // Both files are tried first, so that a mistake does not cost a whole run.
+  rules::Suppressions suppressions;
+  for (const std::string& path : options.suppress) {
+    std::ifstream file{path};
+    if (file) suppressions.read(file, path);
+    if (!file.eof()) throw file_error("read", path);
+  }
+  if (!options.output.empty() && !std::ofstream{options.output, std::ios::app}) {
+    throw file_error("write", options.output);
+  }
+
+  rules::Report report = options.traces.empty() ? judge_program(options) : judge_traces(options);
+  suppressions.apply(report);
+  std::ofstream file;
+  if (!options.output.empty()) file.open(options.output);
+  std::ostream& out = options.output.empty() ? std::cout : file;
+  if (options.format == "text") out << rules::render_text(report);
+  if (options.format == "json") out << rules::render_json(report);
+  if (options.format == "sarif") out << rules::render_sarif(report, STEPGRAPH_VERSION);
+  if (!out.flush()) throw file_error("write", options.output.empty() ? "the report" : options.output);
+  return report.exit_code();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  Options options;
+  CLI::App app{"Finds what breaks when a program's step is captured as a CUDA graph.",
+               "stepgraph-check"};
+  declare(app, options);
+  char** const dashes = std::find(argv, argv + argc, std::string_view{"--"});
+  if (dashes != argv + argc) options.command.assign(dashes + 1, argv + argc);
+  try {
+    app.parse(static_cast<int>(dashes - argv), argv);
+  } catch (const CLI::ExtrasError& error) {
+    std::cerr << error.what() << "\nPut `--` before the program to check.\n";
+    return nothing_checked;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : nothing_checked;
+  }
+  return run(options);
+} catch (const std::exception& error) {
+  std::cerr << "stepgraph-check: " << error.what() << '\n';
+  return nothing_checked;
+}
