@@ -1,0 +1,108 @@
+// The exceptions that stepgraph throws.
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace stepgraph {
+
+/// How much of an iteration reached the device before an error.
+enum class Progress {
+  none,     ///< Nothing is lost, and `run()` may be called again.
+  partial,  ///< Some of it may have run. `run()` refuses until `reset()`.
+  complete  ///< All of it was launched, and it counts as an iteration.
+};
+
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+
+  /// For an error that left a Step; `none` for any other.
+  Progress progress() const noexcept { return progress_; }
+
+  /// Called by the Step that the error leaves. `note` is added to the message.
+  void set_progress(Progress progress, const std::string& note) {
+    std::runtime_error::operator=(std::runtime_error{what() + note});
+    progress_ = progress;
+  }
+
+ private:
+  Progress progress_ = Progress::none;
+};
+
+/// A call broke one of the library's contracts.
+class UsageError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A CUDA call failed.
+class CudaError : public Error {
+ public:
+  CudaError(const std::string& message, int code) : Error{message}, code_{code} {}
+
+  /// A `cudaError_t`.
+  int code() const noexcept { return code_; }
+
+ private:
+  int code_;
+};
+
+/// The pool could not get memory. The message names the largest holders.
+class OutOfMemory : public Error {
+ public:
+  OutOfMemory(const std::string& message, std::size_t requested, std::size_t available)
+      : Error{message}, requested_{requested}, available_{available} {}
+
+  std::size_t requested_bytes() const noexcept { return requested_; }
+  /// What the device, or the pool's limit, had left.
+  std::size_t free_bytes() const noexcept { return available_; }
+
+ private:
+  std::size_t requested_;
+  std::size_t available_;
+};
+
+/// An iteration failed because of another exception, such as one that its body threw.
+class StepError : public Error {
+ public:
+  StepError(const std::string& message, std::exception_ptr cause)
+      : Error{message}, cause_{std::move(cause)} {}
+
+  const std::exception_ptr& cause() const noexcept { return cause_; }
+
+ private:
+  std::exception_ptr cause_;
+};
+
+/// A step could not be captured or instantiated.
+class CaptureError : public StepError {
+ public:
+  using StepError::StepError;
+};
+
+/// One way in which a replay would differ from the eager step.
+struct Hazard {
+  std::string rule;  ///< An id from docs/rules.md.
+  std::string message;
+  std::string file{};  ///< The user's own line; empty and 0 where it is not known.
+  int line = 0;
+};
+
+/// A step has hazards. The message is the whole report.
+class HazardError : public Error {
+ public:
+  HazardError(const std::string& report, std::vector<Hazard> hazards)
+      : Error{report}, hazards_{std::make_shared<const std::vector<Hazard>>(std::move(hazards))} {}
+
+  const std::vector<Hazard>& hazards() const noexcept { return *hazards_; }
+
+ private:
+  std::shared_ptr<const std::vector<Hazard>> hazards_;  // Shared, so that copying cannot throw.
+};
+
+}  // namespace stepgraph
