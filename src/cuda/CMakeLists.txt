@@ -1,0 +1,3 @@
+stepgraph_add_layer(cuda
+  SOURCES check.cpp device_guard.cpp driver.cpp graph.cpp handles.cpp wait.cpp
+  LIBRARIES CUDA::cudart Threads::Threads)

@@ -1,0 +1,30 @@
+stepgraph_add_test(plan-tests
+  SOURCES file_test.cpp frame_book_test.cpp placement_test.cpp ranges_test.cpp settings_test.cpp
+  LIBRARIES stepgraph_ledger)
+if(STEPGRAPH_HOST_ONLY)
+  return()
+endif()
+
+stepgraph_add_test(library-tests
+  SOURCES failure_text_test.cpp mode_test.cpp view_test.cpp
+  LIBRARIES stepgraph::stepgraph)
+
+stepgraph_add_test(library-gpu-tests GPU
+  SOURCES
+    device_test.cpp failure_test.cpp fork_test.cpp ops_test.cpp pause_test.cpp pool_test.cpp
+    ports_test.cpp random_test.cpp speed_test.cpp steady_test.cpp step_test.cpp
+    kernels.cu thrust_test.cu
+  LIBRARIES stepgraph::stepgraph)
+
+# Each public header compiles alone, as C++17, with nothing but the CUDA toolkit.
+file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include
+     ${PROJECT_SOURCE_DIR}/include/stepgraph/*)
+foreach(header IN LISTS headers)
+  string(REGEX REPLACE "\\.hpp$" ".cpp" source ${header})
+  string(REGEX REPLACE "\\.cuh$" ".cu" source ${source})
+  file(CONFIGURE OUTPUT ${source} CONTENT "#include <${header}>\n")
+  list(APPEND header_sources ${CMAKE_CURRENT_BINARY_DIR}/${source})
+endforeach()
+add_library(stepgraph_header_check OBJECT ${header_sources})
+set_target_properties(stepgraph_header_check PROPERTIES CXX_STANDARD 17 CUDA_STANDARD 17)
+target_link_libraries(stepgraph_header_check PRIVATE stepgraph::stepgraph)

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "stepgraph/memory.hpp"
+#include "stepgraph/queue.hpp"
+
+namespace stepgraph {
+
+namespace detail {
+class Device;
+class Exchange;
+}  // namespace detail
+
+struct ContextOptions {
+  int device = 0;
+  /// A stream of that device to borrow, which must outlive all that is made from the Context.
+  /// Without one, the Context makes its own.
+  std::optional<cudaStream_t> stream;
+  /// Allocator settings, to use in place of `STEPGRAPH_ALLOC_CONF`.
+  std::optional<std::string> allocator;
+};
+
+/// A device, a stream and a pool. Tensors, ports and steps may outlive it. Any thread may call it.
+/// Apart from queueing work and `memory()`, its functions throw inside a step's body.
+class Context final : public Queue {
+ public:
+  explicit Context(int device = 0);
+  explicit Context(const ContextOptions& options);
+
+  /// Waits for all work of this Context.
+  void synchronize();
+
+  /// Copies a contiguous host range into a tensor of the same size, and waits.
+  template <class T, class Range>
+  void upload(const Tensor<T>& to, const Range& from) {
+    const T* elements = std::data(from);
+    upload_bytes(to, elements, std::size(from));
+  }
+
+  /// Waits for earlier work, and returns a tensor's elements.
+  template <class T>
+  std::vector<T> download(const Tensor<T>& from) {
+    std::vector<T> elements(static_cast<std::size_t>(from.size()));
+    download_bytes(elements.data(), from);
+    return elements;
+  }
+
+  MemoryStats memory() const;
+  /// Waits for the device, then gives back every page that no tensor and no graph needs.
+  void release_unused();
+
+  /// Every tag that can be paused, `temporaries_tag` included.
+  std::vector<std::string> tags() const;
+  /// Waits for the device, then gives a tag's memory back to the driver. Addresses stay reserved,
+  /// so graphs stay valid. Pausing a paused tag does nothing.
+  void pause(const std::string& tag, Contents contents = Contents::keep);
+  /// Maps a paused tag again. After OutOfMemory the tag is still paused, with its contents.
+  void resume(const std::string& tag);
+  /// Says that a tensor whose contents were dropped is written before it is next read.
+  void declare_rewritten(const AnyTensor& tensor);
+
+ private:
+  friend struct ContextInternals;
+
+  explicit Context(std::shared_ptr<detail::Device> device);
+
+  AnyTensor allocate(DType dtype, const Shape& shape, const Label& label) override;
+  void lock() override;
+  void unlock() noexcept override;
+  void upload_bytes(const AnyTensor& to, const void* from, std::size_t count);
+  void download_bytes(void* to, const AnyTensor& from);
+
+  std::shared_ptr<detail::Device> state_;
+  std::shared_ptr<detail::Exchange> exchange_;
+};
+
+}  // namespace stepgraph

@@ -1,0 +1,27 @@
+// The vocabulary of the pool.
+#pragma once
+
+#include <cstddef>
+
+namespace stepgraph {
+
+/// The tag of lasting tensors that were given none.
+inline constexpr const char* default_tag = "default";
+/// The tag of the arena in which every step of a Context keeps its temporaries.
+inline constexpr const char* temporaries_tag = "temporaries";
+
+/// What a pause does with a tag's contents.
+enum class Contents { keep, drop };
+
+struct MemoryStats {
+  std::size_t reserved_bytes = 0;  ///< All device memory that the pool has mapped.
+  std::size_t arena_bytes = 0;     ///< The part of it that holds temporaries.
+  std::size_t lasting_bytes = 0;   ///< What live lasting tensors asked for, paused ones included.
+  /// The most that was ever live: lasting tensors, plus each temporary from its first use to its
+  /// last.
+  std::size_t live_peak_bytes = 0;
+  std::size_t paused_bytes = 0;  ///< What resuming every tag would map again.
+  std::size_t backup_bytes = 0;  ///< Pinned host memory that is held for pauses.
+};
+
+}  // namespace stepgraph

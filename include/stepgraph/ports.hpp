@@ -1,0 +1,185 @@
+// Input, Value and Output: data that crosses between the host and a step at every iteration.
+//
+// Each has one fixed device address, which is only to be had inside a step's body: that is how a
+// step knows what it reads and writes. The host side throws inside a body, and works on any thread.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+#include <iterator>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "stepgraph/context.hpp"
+
+namespace stepgraph {
+
+struct PortOptions {
+  PortOptions() = default;
+  PortOptions(const char* port_name, int ring_depth = 0) : name{port_name}, depth{ring_depth} {}
+  PortOptions(std::string port_name, int ring_depth = 0)
+      : name{std::move(port_name)}, depth{ring_depth} {}
+
+  std::string name;
+  /// How many iterations the host may run ahead of this port, up to 64. 0 chooses by size.
+  int depth = 0;
+};
+
+namespace detail {
+
+class Inbound;
+class Outbound;
+
+/// What all ports have in common, with no element type.
+class PortBase : public Port {
+ public:
+  const Shape& shape() const noexcept { return shape_; }
+  std::int64_t size() const noexcept { return shape_.size(); }
+
+ protected:
+  template <class T>
+  Tensor<T> typed() const {
+    return bytes_.view_as<T>().reshape(shape_);
+  }
+
+  Tensor<std::uint8_t> bytes_;
+  Shape shape_;
+};
+
+class InboundPort : public PortBase {
+ protected:
+  InboundPort(Context& context, const Shape& shape, std::size_t element_bytes,
+              const PortOptions& options, bool persists);
+  /// With a null `padding`, `count` must be the whole size.
+  void write(const void* elements, std::size_t count, const void* padding);
+  void write_row(std::int64_t row, const void* elements, std::size_t count);
+  void keep();
+
+ private:
+  std::shared_ptr<Inbound> ring_;
+};
+
+class OutboundPort : public PortBase {
+ protected:
+  struct Records {
+    std::vector<std::int64_t> iterations;
+    std::vector<std::byte> bytes;
+  };
+
+  OutboundPort(Context& context, const Shape& shape, std::size_t element_bytes,
+               const PortOptions& options);
+  Records take(bool wait);
+  Records await_newest();
+
+ private:
+  std::shared_ptr<Outbound> ring_;
+};
+
+}  // namespace detail
+
+/// Host data that is new at every iteration, such as a batch. Once a step has read an Input, each
+/// of its runs throws unless the Input was set again, or kept, since any step last read it.
+template <class T>
+class Input : public detail::InboundPort {
+  static_assert(std::is_trivially_copyable_v<T>);
+
+ public:
+  Input(Context& context, const Shape& shape, const PortOptions& options = {})
+      : InboundPort{context, shape, sizeof(T), options, false} {}
+
+  /// Copies exactly `size()` elements for the next run; they are free to change on return.
+  void set(const T* elements, std::size_t count) { write(elements, count, nullptr); }
+  void set(std::initializer_list<T> elements) { set(elements.begin(), elements.size()); }
+  template <class Range>
+  void set(const Range& elements) {
+    set(std::data(elements), std::size(elements));
+  }
+
+  /// Sets the first elements, and the rest to `padding`.
+  template <class Range>
+  void set_padded(const Range& elements, const T& padding = T{}) {
+    write(static_cast<const T*>(std::data(elements)), std::size(elements), &padding);
+  }
+
+  /// Sets one row of the first axis, such as a micro-batch. A run needs all the rows.
+  template <class Range>
+  void set_row(std::int64_t row, const Range& elements) {
+    write_row(row, static_cast<const T*>(std::data(elements)), std::size(elements));
+  }
+
+  /// Lets the next run read what is on the device again.
+  using InboundPort::keep;
+
+  T* data() const { return static_cast<T*>(bytes_.AnyTensor::data()); }
+  Tensor<T> tensor() const { return typed<T>(); }
+};
+
+/// A host scalar or plain struct that changes, such as a learning rate. It persists until it is
+/// set again. A step that reads one that was never set throws.
+template <class T>
+class Value : public detail::InboundPort {
+  static_assert(std::is_trivially_copyable_v<T>);
+
+ public:
+  explicit Value(Context& context, const PortOptions& options = {})
+      : InboundPort{context, {}, sizeof(T), options, true} {}
+
+  void set(const T& value) { write(&value, 1, nullptr); }
+
+  const T* data() const { return static_cast<const T*>(bytes_.AnyTensor::data()); }
+  /// For views and operations. The step must not write to it.
+  Tensor<T> tensor() const { return typed<T>(); }
+};
+
+/// A result that goes to the host at the end of each iteration whose body used it.
+/// `Output<float>` carries one value, and `Output<float[]>` a tensor of them.
+template <class T>
+class Output : public detail::OutboundPort {
+ public:
+  using Element = std::remove_extent_t<T>;
+  static_assert(std::is_trivially_copyable_v<Element>);
+
+  struct Result {
+    std::int64_t iteration;  ///< Of the step that wrote it.
+    std::conditional_t<std::is_array_v<T>, std::vector<Element>, Element> value;
+  };
+
+  explicit Output(Context& context, const PortOptions& options = {})
+      : OutboundPort{context, {}, sizeof(Element), options} {
+    static_assert(!std::is_array_v<T>, "an Output<T[]> needs a shape");
+  }
+  template <class U = T, std::enable_if_t<std::is_array_v<U>, int> = 0>
+  Output(Context& context, const Shape& shape, const PortOptions& options = {})
+      : OutboundPort{context, shape, sizeof(Element), options} {}
+
+  /// Removes and returns the results that have arrived, oldest first. Never waits.
+  std::vector<Result> drain() { return decode(take(false)); }
+  /// Waits for every result that is on its way, then drains.
+  std::vector<Result> flush() { return decode(take(true)); }
+  /// Waits for the newest result, and leaves it to be drained. Throws if there never was one.
+  Result latest() { return std::move(decode(await_newest()).front()); }
+
+  Element* data() const { return static_cast<Element*>(bytes_.AnyTensor::data()); }
+  Tensor<Element> tensor() const { return typed<Element>(); }
+
+ private:
+  std::vector<Result> decode(const Records& records) const {
+    const auto count = static_cast<std::size_t>(size());
+    std::vector<Result> results(records.iterations.size());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      results[i].iteration = records.iterations[i];
+      void* to = &results[i].value;
+      if constexpr (std::is_array_v<T>) {
+        results[i].value.resize(count);
+        to = results[i].value.data();
+      }
+      std::memcpy(to, &records.bytes[i * count * sizeof(Element)], count * sizeof(Element));
+    }
+    return results;
+  }
+};
+
+}  // namespace stepgraph

@@ -1,0 +1,180 @@
+// A stream and an allocator: all that tensor code needs, inside a step or outside.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <array>
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include "stepgraph/tensor.hpp"
+
+namespace stepgraph {
+
+class Queue;
+
+/// A tensor's name in messages and snapshots, and the tag under which lasting memory is paused.
+struct Label {
+  Label() = default;
+  Label(const char* tensor_name) : name{tensor_name} {}
+  Label(std::string tensor_name, std::string memory_tag = {})
+      : name{std::move(tensor_name)}, tag{std::move(memory_tag)} {}
+
+  std::string name;
+  std::string tag;
+};
+
+/// A launch's dynamic shared memory.
+struct SharedBytes {
+  std::size_t bytes;
+};
+
+namespace detail {
+/// The base of Input, Value and Output, which a launch passes as pointers.
+struct Port {};
+
+void fill(Queue& queue, const AnyTensor& to, const void* element);
+void assign(Queue& queue, const AnyTensor& to, const void* elements, std::size_t count);
+}  // namespace detail
+
+/// A Context, a Frame and a Fork are all queues, so code that takes a `Queue&` runs on any of them.
+class Queue {
+ public:
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  virtual ~Queue() = default;
+
+  int device() const noexcept { return device_; }
+  /// For existing CUDA code. Work on it is ordered with all other work of this queue.
+  cudaStream_t stream() const {
+    require_open();
+    return stream_;
+  }
+
+  /// An uninitialised tensor: lasting from a Context, temporary from a Frame or a Fork.
+  template <class T>
+  Tensor<T> empty(const Shape& shape, const Label& label = {}) {
+    return Tensor<T>{empty(dtype_of<T>(), shape, label)};
+  }
+  AnyTensor empty(DType dtype, const Shape& shape, const Label& label = {});
+
+  template <class T>
+  Tensor<T> full(const Shape& shape, detail::Exactly<T> value, const Label& label = {}) {
+    auto tensor = empty<T>(shape, label);
+    detail::fill(*this, tensor, &value);
+    return tensor;
+  }
+
+  template <class T>
+  Tensor<T> zeros(const Shape& shape, const Label& label = {}) {
+    return full<T>(shape, T{}, label);
+  }
+
+  /// A flat tensor of a few values. They travel as kernel arguments, so a graph keeps them.
+  template <class T>
+  Tensor<T> constant(std::initializer_list<T> values, const Label& label = {}) {
+    auto tensor = empty<T>({values.size()}, label);
+    detail::assign(*this, tensor, values.begin(), values.size());
+    return tensor;
+  }
+
+  /// A view of device memory that the caller allocated. It must outlive every graph that uses the
+  /// view; an `owner` is kept alive for that long.
+  template <class T>
+  Tensor<T> view(T* memory, const Shape& shape, std::string name = {},
+                 std::shared_ptr<void> owner = {}) {
+    return Tensor<T>{view(memory, dtype_of<T>(), shape, std::move(name), std::move(owner))};
+  }
+  AnyTensor view(void* memory, DType dtype, const Shape& shape, std::string name = {},
+                 std::shared_ptr<void> owner = {});
+
+  /// Launches a kernel. A Tensor, Input, Value or Output is passed as a pointer to its elements,
+  /// and an empty tensor as null. Any other argument converts to its parameter's type.
+  template <class... Params, class... Args>
+  void launch(void (*kernel)(Params...), dim3 grid, dim3 block, const Args&... args) {
+    launch(kernel, grid, block, SharedBytes{0}, args...);
+  }
+
+  template <class... Params, class... Args>
+  void launch(void (*kernel)(Params...), dim3 grid, dim3 block, SharedBytes shared,
+              const Args&... args) {
+    static_assert(sizeof...(Params) == sizeof...(Args), "wrong number of kernel arguments");
+    const Call scope{*this};
+    std::tuple<Params...> values{argument<Params>(args)...};
+    auto addresses = std::apply(
+        [](auto&... value) { return std::array<void*, sizeof...(Params)>{&value...}; }, values);
+    launch_kernel(reinterpret_cast<const void*>(kernel), grid, block, shared, addresses.data());
+  }
+
+  /// Runs `work(stream)`, such as a cuBLAS call, that reads and writes the tensors listed and
+  /// leaves nothing running on another stream. Temporaries that are only used this way, or by
+  /// `launch`, can be reused as soon as they are freed.
+  template <class Work>
+  void call(std::initializer_list<AnyTensor> reads, std::initializer_list<AnyTensor> writes,
+            Work&& work) {
+    const Call scope{*this};
+    declare(reads, detail::Access::read);
+    declare(writes, detail::Access::write);
+    std::forward<Work>(work)(stream_);
+  }
+
+ protected:
+  Queue(int device, cudaStream_t stream) : device_{device}, stream_{stream} {}
+  Queue(Queue&&) noexcept = default;
+  Queue& operator=(Queue&&) noexcept = default;
+
+  /// Makes the queue's device current, and keeps other threads' work out, for one operation.
+  class Call {
+   public:
+    explicit Call(Queue& queue);
+    Call(const Call&) = delete;
+    Call& operator=(const Call&) = delete;
+    ~Call();
+
+   private:
+    Queue& queue_;
+    bool switched_device_ = false;
+    bool was_ordered_ = false;
+  };
+
+  virtual AnyTensor allocate(DType dtype, const Shape& shape, const Label& label) = 0;
+  /// Throws if the queue can no longer take work.
+  virtual void require_open() const {}
+  virtual void lock() {}
+  virtual void unlock() noexcept {}
+
+ private:
+  template <class Param, class Arg>
+  static Param argument(const Arg& arg) {
+    constexpr bool is_port = std::is_base_of_v<detail::Port, Arg>;
+    if constexpr (is_port || std::is_base_of_v<AnyTensor, Arg>) {
+      static_assert(std::is_pointer_v<Param>,
+                    "a Tensor, Input, Value or Output reaches a kernel as a pointer");
+      constexpr bool reads = std::is_const_v<std::remove_pointer_t<Param>>;
+      if constexpr (is_port) {
+        static_assert(std::is_convertible_v<decltype(arg.data()), Param>,
+                      "wrong pointer type; a Value needs a pointer to const");
+        return arg.data();
+      } else {
+        if (!arg) return nullptr;
+        return static_cast<decltype(arg.data())>(
+            arg.address(reads ? detail::Access::read : detail::Access::write));
+      }
+    } else {
+      return arg;
+    }
+  }
+
+  void launch_kernel(const void* kernel, dim3 grid, dim3 block, SharedBytes shared,
+                     void** arguments);
+  static void declare(std::initializer_list<AnyTensor> tensors, detail::Access access);
+
+  int device_;
+  cudaStream_t stream_;
+};
+
+}  // namespace stepgraph

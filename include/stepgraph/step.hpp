@@ -1,0 +1,100 @@
+// One training iteration, run as one CUDA graph.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "stepgraph/context.hpp"
+#include "stepgraph/frame.hpp"
+
+namespace stepgraph {
+
+/// How iterations run after warm-up. Each mode is right for more bodies than the one before it.
+enum class Mode {
+  replay,     ///< Capture once. The body's host code does not run again.
+  recapture,  ///< Capture at every iteration, and update the graph in place.
+  eager       ///< No graph.
+};
+
+/// Called outside the body, on the thread that calls `run()`.
+struct Hooks {
+  std::function<void()> before_capture;
+  /// Before the graph is instantiated. The Step keeps ownership.
+  std::function<void(cudaGraph_t)> after_capture;
+  /// Around every launch of the graph, the first included. The launch does not wait.
+  std::function<void()> before_replay;
+  std::function<void()> after_replay;
+};
+
+struct StepOptions {
+  /// In messages, and of the NVTX range around each iteration.
+  std::string name = "step";
+  /// `STEPGRAPH_MODE` can move this toward eager, and never away from it.
+  Mode mode = Mode::replay;
+  /// Eager iterations before the first capture, in which libraries do their first-use work.
+  int warm_up = 3;
+  /// By default, the number of steps that the Context made before this one.
+  std::optional<std::uint64_t> seed;
+  /// After a failed capture of which nothing ran: warn once, and run eagerly until `reset()`.
+  bool fall_back_to_eager = false;
+  Hooks hooks;
+  /// By default, warnings go to standard error.
+  std::function<void(const std::string&)> on_warning;
+};
+
+struct StepStats {
+  std::int64_t eager_runs = 0;
+  std::int64_t captures = 0;
+  std::int64_t instantiations = 0;
+  std::int64_t replays = 0;  ///< Launches of the graph.
+  /// The rest describes the latest graph.
+  std::size_t nodes = 0;
+  double capture_seconds = 0;
+  double instantiate_seconds = 0;
+  std::size_t arena_bytes = 0;        ///< What its temporaries take, as placed.
+  std::size_t arena_bound_bytes = 0;  ///< The least that any placement of them could take.
+};
+
+namespace detail {
+class Runner;
+}  // namespace detail
+
+class Step {
+ public:
+  using Body = std::function<void(Frame&)>;
+
+  Step(Context& context, Body body, StepOptions options = {});
+  Step(Step&&) noexcept;
+  Step& operator=(Step&&) noexcept;
+  /// Waits for this step's iterations.
+  ~Step();
+
+  /// Queues exactly one iteration, in every phase, and does not wait for it. Whatever it throws is
+  /// an Error whose `progress()` says how much of the iteration reached the device.
+  void run();
+  /// Waits, drops the graph, and clears a failure or a fallback. The next runs warm up and capture
+  /// again. The iteration counter and the random state go on.
+  void reset();
+
+  StepState state() const;
+  /// Takes effect at the next run, with no new capture.
+  void restore(const StepState& state);
+
+  /// The mode in force, which a fallback changes.
+  Mode mode() const;
+  StepStats stats() const;
+  /// Writes the graph for Graphviz. Throws before the first capture.
+  void write_dot(const std::string& path) const;
+  /// Writes an SVG picture of where the graph's temporaries lie. Throws before the first capture.
+  void write_plan(const std::string& path) const;
+
+ private:
+  detail::Runner& runner() const;
+
+  std::unique_ptr<detail::Runner> runner_;
+};
+
+}  // namespace stepgraph

@@ -1,0 +1,66 @@
+#include "cuda/driver.hpp"
+
+#include <fmt/format.h>
+
+#include "cuda/check.hpp"
+#include "stepgraph/error.hpp"
+
+namespace stepgraph::cuda {
+namespace {
+
+/// Converts to the type of the field that it initialises.
+struct EntryPoint {
+  const char* name;
+
+  template <class Function>
+  operator Function*() const {
+    constexpr unsigned signatures_of = 12000;  // None of those used here has changed since.
+    void* address = nullptr;
+    cudaDriverEntryPointQueryResult found{};
+    check(
+        cudaGetDriverEntryPointByVersion(name, &address, signatures_of, cudaEnableDefault, &found),
+        "load the CUDA driver");
+    if (found != cudaDriverEntryPointSuccess) {
+      throw CudaError{fmt::format("the CUDA driver has no {}", name), cudaErrorSymbolNotFound};
+    }
+    return reinterpret_cast<Function*>(address);
+  }
+};
+
+Driver load() {
+  device_count();
+  return {.current_context = EntryPoint{"cuCtxGetCurrent"},
+          .push_context = EntryPoint{"cuCtxPushCurrent"},
+          .pop_context = EntryPoint{"cuCtxPopCurrent"},
+          .device = EntryPoint{"cuDeviceGet"},
+          .retain_primary_context = EntryPoint{"cuDevicePrimaryCtxRetain"},
+          .reserve_addresses = EntryPoint{"cuMemAddressReserve"},
+          .free_addresses = EntryPoint{"cuMemAddressFree"},
+          .create_memory = EntryPoint{"cuMemCreate"},
+          .release_memory = EntryPoint{"cuMemRelease"},
+          .map = EntryPoint{"cuMemMap"},
+          .unmap = EntryPoint{"cuMemUnmap"},
+          .set_access = EntryPoint{"cuMemSetAccess"},
+          .granularity = EntryPoint{"cuMemGetAllocationGranularity"}};
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver loaded = load();
+  return loaded;
+}
+
+int device_count() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess) return count;
+  ignore(status);
+  const std::string reason =
+      status == cudaErrorInsufficientDriver
+          ? fmt::format("no NVIDIA driver for CUDA {} is loaded", CUDART_VERSION / 1000)
+          : cudaGetErrorString(status);
+  throw CudaError{fmt::format("no usable GPU: {} ({})", reason, cudaGetErrorName(status)), status};
+}
+
+}  // namespace stepgraph::cuda

@@ -1,0 +1,30 @@
+// Driver entry points, found at run time so that programs start on a machine with no driver.
+#pragma once
+
+#include <cuda.h>
+
+namespace stepgraph::cuda {
+
+struct Driver {
+  decltype(&cuCtxGetCurrent) current_context;
+  decltype(&cuCtxPushCurrent) push_context;
+  decltype(&cuCtxPopCurrent) pop_context;
+  decltype(&cuDeviceGet) device;
+  decltype(&cuDevicePrimaryCtxRetain) retain_primary_context;
+  decltype(&cuMemAddressReserve) reserve_addresses;
+  decltype(&cuMemAddressFree) free_addresses;
+  decltype(&cuMemCreate) create_memory;
+  decltype(&cuMemRelease) release_memory;
+  decltype(&cuMemMap) map;
+  decltype(&cuMemUnmap) unmap;
+  decltype(&cuMemSetAccess) set_access;
+  decltype(&cuMemGetAllocationGranularity) granularity;
+};
+
+/// Throws CudaError, with the reason in one line, if there is no usable GPU.
+const Driver& driver();
+
+/// Throws as `driver` does.
+int device_count();
+
+}  // namespace stepgraph::cuda

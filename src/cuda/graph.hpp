@@ -1,0 +1,44 @@
+// Graph calls whose signatures differ between CUDA 12 and 13, and an owner for an open capture.
+#pragma once
+
+#include <vector>
+
+#include "cuda/handles.hpp"
+
+namespace stepgraph::cuda {
+
+using Nodes = std::vector<cudaGraphNode_t>;
+
+std::size_t node_count(cudaGraph_t graph);
+Nodes nodes_of(cudaGraph_t graph);
+Nodes dependencies_of(cudaGraphNode_t node);
+void add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to);
+
+struct CaptureState {
+  cudaGraph_t graph = nullptr;  ///< Null unless the capture is open and unbroken.
+  Nodes frontier;               ///< What the stream's next node will depend on.
+};
+CaptureState capture_state(cudaStream_t stream);
+bool is_capturing(cudaStream_t stream);
+
+/// A thread-local capture. Unless `finish` is called, the destructor ends and discards it.
+class Capture {
+ public:
+  explicit Capture(cudaStream_t stream);
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  ~Capture();
+
+  Graph finish();
+
+ private:
+  cudaStream_t stream_;
+  bool open_ = true;
+};
+
+/// Instantiates the graph, and uploads it so that the first launch is as quick as the rest.
+GraphExec instantiate(cudaGraph_t graph, cudaStream_t stream);
+/// Gives `executable` the arguments of `graph`. Returns false if their shapes differ.
+bool try_update(cudaGraphExec_t executable, cudaGraph_t graph);
+
+}  // namespace stepgraph::cuda

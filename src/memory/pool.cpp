@@ -1,0 +1,280 @@
+#include "memory/pool.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "memory/storage.hpp"
+#include "stepgraph/error.hpp"
+
+namespace stepgraph::detail {
+namespace {
+
+using ledger::format_bytes;
+using ledger::Range;
+
+std::size_t total_bytes(const std::vector<Range>& ranges) {
+  std::size_t bytes = 0;
+  for (const Range& range : ranges) bytes += range.bytes();
+  return bytes;
+}
+
+}  // namespace
+
+Pool::Pool(int device, cudaStream_t stream, const ledger::Settings& settings)
+    : device_{device}, stream_{stream}, settings_{settings} {
+  settings_.page_bytes = ledger::round_up(settings.page_bytes, AddressRange::granularity(device));
+  std::size_t free = 0;
+  std::size_t total = 0;
+  cuda::check(cudaMemGetInfo(&free, &total), "ask for the GPU's memory size");
+  limit_ = settings.limit_bytes.value_or(std::numeric_limits<std::size_t>::max());
+  if (settings.limit_fraction) {
+    const double share = static_cast<double>(total) * *settings.limit_fraction;
+    limit_ = std::min(limit_, static_cast<std::size_t>(share));
+  }
+  // Addresses cost nothing, and the spare half makes up for holes between blocks.
+  region_capacity_ = ledger::round_up(2 * total, settings_.page_bytes);
+  region_for(default_tag);
+  arena_ = &region_for(temporaries_tag);
+}
+
+Region& Pool::region_for(const std::string& tag) {
+  return regions_.try_emplace(tag, tag, device_, region_capacity_, settings_).first->second;
+}
+
+Pool::Place Pool::allocate(Storage& storage, const std::string& tag) {
+  const Lock lock{mutex_};
+  Region& region = region_for(tag);
+  if (region.paused()) {
+    throw UsageError{
+        fmt::format("cannot allocate {}: tag '{}' is paused", storage.describe(), tag)};
+  }
+  const auto try_allocate = [&]() -> std::optional<Range> {
+    const auto range = region.add({storage.bytes(), storage.name(), storage.weak_from_this()});
+    if (!range) return range;
+    bool mapped = false;
+    try {
+      mapped = try_map(region, region.addresses().mapped().gaps(range->widened_to(page_bytes())));
+    } catch (...) {
+      region.remove(range->begin);
+      throw;
+    }
+    if (mapped) return range;
+    region.remove(range->begin);
+    return std::nullopt;
+  };
+  std::optional<Range> range = try_allocate();
+  if (!range) {
+    release_unused();
+    range = try_allocate();
+  }
+  if (!range) out_of_memory(storage.describe(), storage.bytes(), nullptr);
+  lasting_bytes_ += storage.bytes();
+  live_peak_bytes_ = std::max(live_peak_bytes_, lasting_bytes_);
+  return {&region, range->begin, region.addresses().base() + range->begin};
+}
+
+void Pool::free(const Place& place) noexcept {  // NOLINT(bugprone-exception-escape): it exists.
+  const Lock lock{mutex_};
+  lasting_bytes_ -= place.region->blocks().at(place.offset).requested;
+  place.region->remove(place.offset);
+}
+
+std::string Pool::obstacle(const Place& place, Range part, bool needs_contents) const {
+  const Lock lock{mutex_};
+  Region& region = *place.region;
+  if (region.paused()) {
+    return fmt::format(" is paused: resume tag '{}' first", region.tag());
+  }
+  if (needs_contents &&
+      !region.dropped().within({place.offset + part.begin, place.offset + part.end}).empty()) {
+    return fmt::format(
+        " lost its contents when tag '{}' was paused: fill it again, or call "
+        "declare_rewritten if it is written before it is read",
+        region.tag());
+  }
+  return {};
+}
+
+void Pool::rewritten(const Place& place, Range part) {
+  const Lock lock{mutex_};
+  place.region->dropped().remove({place.offset + part.begin, place.offset + part.end});
+}
+
+std::shared_ptr<Storage> Pool::storage_at(std::uintptr_t address) const {
+  const Lock lock{mutex_};
+  for (const auto& [tag, region] : regions_) {
+    const std::size_t offset =
+        address - reinterpret_cast<std::uintptr_t>(region.addresses().base());
+    if (offset >= region_capacity_) continue;
+    const auto after = region.blocks().upper_bound(offset);
+    if (after == region.blocks().begin()) return nullptr;
+    const auto& [begin, block] = *std::prev(after);
+    return offset < begin + block.requested ? block.storage.lock() : nullptr;
+  }
+  return nullptr;
+}
+
+void Pool::grow_arena(std::size_t bytes, const ledger::FrameBook* book) {
+  const Lock lock{mutex_};
+  if (bytes > 0 && arena_->paused()) {
+    throw_freed_memory(
+        fmt::format("the step's temporaries are paused: resume tag '{}' first", temporaries_tag));
+  }
+  const std::size_t mapped = arena_->addresses().mapped().bytes();  // It has no holes.
+  if (bytes <= mapped) return;
+  if (!try_map(*arena_, {Range{mapped, bytes}.widened_to(page_bytes())})) {
+    out_of_memory("a step's temporaries", bytes - mapped, book);
+  }
+}
+
+Pool::ArenaClaim Pool::claim_arena(std::size_t bytes) {
+  const Lock lock{mutex_};
+  const auto claim = claims_.insert(bytes);
+  return {&*claim, [this, claim](const std::size_t*) {
+            const Lock release_lock{mutex_};
+            claims_.erase(claim);
+          }};
+}
+
+std::size_t Pool::claimed_bytes() const {
+  return claims_.empty() ? 0 : ledger::round_up(*claims_.rbegin(), page_bytes());
+}
+
+void Pool::trim_arena() {
+  const Lock lock{mutex_};
+  const std::size_t wanted = claimed_bytes();
+  if (arena_->addresses().mapped().bytes() <= wanted) return;
+  cuda::check(cudaStreamSynchronize(stream_), "finish earlier iterations");
+  ++epoch_;  // If another process takes the memory just now, each step finds out before it runs.
+  arena_->addresses().unmap_from(wanted);
+  try_map(*arena_, arena_->addresses().mapped().gaps({0, wanted}));
+}
+
+void Pool::note_temporaries(std::size_t live_peak_bytes) {
+  const Lock lock{mutex_};
+  live_peak_bytes_ = std::max(live_peak_bytes_, lasting_bytes_ + live_peak_bytes);
+}
+
+void Pool::release_unused() {
+  const Lock lock{mutex_};
+  cuda::check(cudaDeviceSynchronize(), "finish earlier work");
+  trim_arena();
+  for (auto& [tag, region] : regions_) {
+    if (&region != arena_) region.addresses().shrink_to(region.used_pages(), stream_);
+    region.release_idle_backup();
+  }
+}
+
+std::vector<std::string> Pool::tags() const {
+  const Lock lock{mutex_};
+  std::vector<std::string> names;
+  for (const auto& [tag, region] : regions_) {
+    if (tag != internal_tag) names.push_back(tag);
+  }
+  return names;
+}
+
+Region& Pool::pausable_region(const std::string& tag) {
+  if (tag == internal_tag || !regions_.contains(tag)) {
+    throw UsageError{
+        fmt::format("there is no tag '{}'; the tags are {}", tag, fmt::join(tags(), ", "))};
+  }
+  return regions_.at(tag);
+}
+
+void Pool::pause(const std::string& tag, Contents contents) {
+  const Lock lock{mutex_};
+  Region& region = pausable_region(tag);
+  if (region.paused()) return;
+  // The whole device, because the user's other streams may be working on these tensors too.
+  cuda::check(cudaDeviceSynchronize(), "finish earlier work");
+  ++epoch_;
+  ledger::RangeSet pages = region.used_pages();
+  if (&region == arena_) pages.add({0, claimed_bytes()});
+  region.pause(pages, &region == arena_ ? Contents::drop : contents, stream_);
+}
+
+void Pool::resume(const std::string& tag) {
+  const Lock lock{mutex_};
+  Region& region = pausable_region(tag);
+  if (!region.paused()) return;
+  const std::vector<Range> pages = region.paused_pages();
+  if (region.addresses().mapped().empty() && !try_map(region, pages)) {
+    release_unused();
+    if (!try_map(region, pages)) {
+      out_of_memory(fmt::format("resuming tag '{}'", tag), total_bytes(pages), nullptr);
+    }
+  }
+  region.resume(stream_);
+}
+
+std::size_t Pool::reserved_bytes() const {
+  std::size_t bytes = 0;
+  for (const auto& [tag, region] : regions_) bytes += region.addresses().mapped().bytes();
+  return bytes;
+}
+
+bool Pool::try_map(Region& region, const std::vector<Range>& ranges) {
+  return reserved_bytes() + total_bytes(ranges) <= limit_ && region.addresses().map(ranges);
+}
+
+void Pool::out_of_memory(const std::string& purpose, std::size_t requested,
+                         const ledger::FrameBook* book) {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  {
+    const cuda::RelaxedCaptureMode relaxed;
+    cuda::ignore(cudaMemGetInfo(&free, &total));
+  }
+  const std::size_t reserved = reserved_bytes();
+  const bool limited = limit_ - reserved < free;
+  if (limited) free = limit_ - reserved;
+
+  std::map<std::string, std::size_t> by_name;
+  const auto count = [&](const std::string& name, const std::string& tag, std::size_t bytes) {
+    by_name[fmt::format("'{}' ({})", name.empty() ? "unnamed" : name, tag)] += bytes;
+  };
+  for (const auto& [tag, region] : regions_) {
+    if (region.paused()) continue;
+    for (const auto& [offset, block] : region.blocks()) count(block.name, tag, block.requested);
+  }
+  if (book != nullptr) {
+    for (const auto id : book->occupants()) {
+      count(book->name(id), temporaries_tag, book->requested_bytes(id));
+    }
+  } else if (const std::size_t bytes = arena_->addresses().mapped().bytes(); bytes > 0) {
+    count("arena", temporaries_tag, bytes);
+  }
+  std::vector<std::pair<std::string, std::size_t>> holders{by_name.begin(), by_name.end()};
+  std::ranges::stable_sort(holders, std::greater{},
+                           [](const auto& holder) { return holder.second; });
+  holders.resize(std::min<std::size_t>(holders.size(), 5));
+
+  std::string message = fmt::format(
+      "out of memory on GPU {}: {} needs {}, and {} is free{}; the pool has mapped {}", device_,
+      purpose, format_bytes(requested), format_bytes(free),
+      limited ? " under the limit of " + format_bytes(limit_) : "", format_bytes(reserved));
+  const char* separator = "; largest holders: ";
+  for (const auto& [name, bytes] : holders) {
+    message += fmt::format("{}{} {}", std::exchange(separator, ", "), name, format_bytes(bytes));
+  }
+  throw OutOfMemory{message, requested, free};
+}
+
+MemoryStats Pool::stats() const {
+  const Lock lock{mutex_};
+  MemoryStats result{.reserved_bytes = reserved_bytes(),
+                     .arena_bytes = arena_->addresses().mapped().bytes(),
+                     .lasting_bytes = lasting_bytes_,
+                     .live_peak_bytes = live_peak_bytes_};
+  for (const auto& [tag, region] : regions_) {
+    result.paused_bytes += total_bytes(region.paused_pages());
+    result.backup_bytes += region.backup_bytes();
+  }
+  return result;
+}
+
+}  // namespace stepgraph::detail

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "ledger/frame_book.hpp"
+#include "memory/region.hpp"
+
+namespace stepgraph::detail {
+
+/// The tag of counters, random state and rings, which is never paused.
+inline constexpr const char* internal_tag = "stepgraph";
+
+// Note [One arena]
+// All steps of a Context run on its one stream, and no temporary outlives its iteration. So they
+// can all place their temporaries in one arena, from offset 0, and its contents are dead between
+// iterations. Lasting tensors never come from it. For the same reason a freed lasting block can be
+// handed out again at once: its next user is behind its last in the stream.
+
+/// A Context's device memory. Safe to call from any thread. Calls that map or unmap need the
+/// device to be current.
+class Pool {
+ public:
+  struct Place {
+    Region* region = nullptr;
+    std::size_t offset = 0;
+    std::byte* address = nullptr;
+  };
+  /// Keeps the first bytes of the arena mapped while it lives. The pool must outlive it.
+  using ArenaClaim = std::shared_ptr<const std::size_t>;
+
+  Pool(int device, cudaStream_t stream, const ledger::Settings& settings);
+
+  Place allocate(Storage& storage, const std::string& tag);
+  void free(const Place& place) noexcept;
+  /// Why `part` of a block cannot be used, as the end of a sentence about it; or nothing.
+  std::string obstacle(const Place& place, ledger::Range part, bool needs_contents) const;
+  void rewritten(const Place& place, ledger::Range part);
+  /// The lasting tensor that holds `address`, if any.
+  std::shared_ptr<Storage> storage_at(std::uintptr_t address) const;
+
+  std::byte* arena() const { return arena_->addresses().base(); }
+  std::size_t page_bytes() const { return settings_.page_bytes; }
+  /// Maps the arena's first `bytes`. An OutOfMemory names the blocks of `book`, which may be null.
+  void grow_arena(std::size_t bytes, const ledger::FrameBook* book);
+  ArenaClaim claim_arena(std::size_t bytes);
+  /// Unmaps what no claim covers, if there is any, after waiting for the stream.
+  void trim_arena();
+  void note_temporaries(std::size_t live_peak_bytes);
+
+  void release_unused();
+  std::vector<std::string> tags() const;
+  void pause(const std::string& tag, Contents contents);
+  void resume(const std::string& tag);
+  /// Changes whenever memory may have become unusable, so that steps need only look then. It
+  /// covers all pools, because a step may use another Context's tensors.
+  static std::uint64_t epoch() { return epoch_.load(); }
+
+  MemoryStats stats() const;
+
+ private:
+  using Lock = std::lock_guard<std::recursive_mutex>;
+
+  Region& region_for(const std::string& tag);
+  Region& pausable_region(const std::string& tag);
+  std::size_t reserved_bytes() const;
+  std::size_t claimed_bytes() const;
+  bool try_map(Region& region, const std::vector<ledger::Range>& ranges);
+  [[noreturn]] void out_of_memory(const std::string& purpose, std::size_t requested,
+                                  const ledger::FrameBook* book);
+
+  int device_;
+  cudaStream_t stream_;
+  ledger::Settings settings_;
+  std::size_t limit_ = 0;
+  std::size_t region_capacity_ = 0;
+  mutable std::recursive_mutex mutex_;
+  std::map<std::string, Region> regions_;
+  Region* arena_ = nullptr;
+  std::multiset<std::size_t> claims_;
+  std::size_t lasting_bytes_ = 0;
+  std::size_t live_peak_bytes_ = 0;
+  static inline std::atomic<std::uint64_t> epoch_{1};
+};
+
+}  // namespace stepgraph::detail

@@ -1,0 +1,92 @@
+#include "memory/region.hpp"
+
+namespace stepgraph::detail {
+
+using ledger::Range;
+
+Region::Region(std::string tag, int device, std::size_t capacity, const ledger::Settings& settings)
+    : tag_{std::move(tag)},
+      page_{settings.page_bytes},
+      expandable_{settings.expandable},
+      addresses_{device, capacity} {
+  if (expandable_) free_.give({0, capacity});
+}
+
+std::optional<Range> Region::add(Block block) {
+  const std::size_t bytes = ledger::block_bytes(block.requested);
+  std::optional<std::size_t> offset = free_.take(bytes);
+  if (!offset && !expandable_) {
+    // An unmapped page after each segment keeps it from ever growing into the next.
+    const Range segment = Range{next_segment_, next_segment_ + bytes}.widened_to(page_);
+    if (segment.end > addresses_.capacity()) return std::nullopt;
+    next_segment_ = segment.end + page_;
+    free_.give(segment);
+    offset = free_.take(bytes);
+  }
+  if (!offset) return std::nullopt;
+  blocks_.emplace(*offset, std::move(block));
+  return Range{*offset, *offset + bytes};
+}
+
+void Region::remove(std::size_t offset) {
+  const Range range{offset, offset + ledger::block_bytes(blocks_.at(offset).requested)};
+  blocks_.erase(offset);
+  dropped_.remove(range);
+  free_.give(range);
+}
+
+ledger::RangeSet Region::used_pages() const {
+  ledger::RangeSet pages;
+  for (const auto& [offset, block] : blocks_) {
+    pages.add(Range{offset, offset + ledger::block_bytes(block.requested)}.widened_to(page_));
+  }
+  return pages;
+}
+
+std::vector<Range> Region::paused_pages() const {
+  return paused_pages_.value_or(std::vector<Range>{});
+}
+
+void Region::pause(const ledger::RangeSet& pages, Contents contents, cudaStream_t stream) {
+  const bool keeps = contents == Contents::keep;
+  if (keeps && backup_bytes_ < pages.bytes()) {
+    release_idle_backup();
+    backup_ = cuda::make_pinned(pages.bytes());
+    backup_bytes_ = pages.bytes();
+  }
+  if (keeps) copy_backup(pages.runs(), cudaMemcpyDeviceToHost, stream);
+  backed_up_ = keeps;
+  paused_pages_ = pages.runs();
+  for (const auto& [offset, block] : blocks_) {
+    if (!keeps) dropped_.add({offset, offset + block.requested});
+  }
+  addresses_.unmap_from(0);
+}
+
+void Region::resume(cudaStream_t stream) {
+  if (backed_up_) copy_backup(paused_pages(), cudaMemcpyHostToDevice, stream);
+  backed_up_ = false;
+  paused_pages_.reset();
+}
+
+void Region::release_idle_backup() {
+  if (backed_up_) return;
+  backup_.reset();
+  backup_bytes_ = 0;
+}
+
+void Region::copy_backup(const std::vector<Range>& pages, cudaMemcpyKind direction,
+                         cudaStream_t stream) {
+  std::byte* host = backup_.get();
+  for (const Range& run : pages) {
+    std::byte* device = addresses_.base() + run.begin;
+    const bool saves = direction == cudaMemcpyDeviceToHost;
+    cuda::check(cudaMemcpyAsync(saves ? host : device, saves ? device : host, run.bytes(),
+                                direction, stream),
+                "copy a paused tag's contents");
+    host += run.bytes();
+  }
+  cuda::check(cudaStreamSynchronize(stream), "copy a paused tag's contents");
+}
+
+}  // namespace stepgraph::detail

@@ -1,0 +1,61 @@
+// The memory behind a tensor and its views.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "ledger/bytes.hpp"
+
+namespace stepgraph::detail {
+
+enum class Access;
+
+class Storage : public std::enable_shared_from_this<Storage> {
+ public:
+  Storage(std::string name, std::size_t bytes) : name_{std::move(name)}, bytes_{bytes} {}
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  virtual ~Storage() = default;
+
+  const std::string& name() const { return name_; }
+  std::size_t bytes() const { return bytes_; }
+  /// For messages: the name in quotes, or the size where there is no name.
+  std::string describe() const;
+
+  /// Notes a use of the bytes in `part`, and returns the address of byte 0. Throws if they cannot
+  /// be used now.
+  virtual std::byte* use(ledger::Range part, Access access) = 0;
+  /// Notes that `part` has been given new contents.
+  virtual void rewritten(ledger::Range /*part*/) {}
+  /// Why a step cannot run over this memory now, or nothing if it can.
+  virtual std::string obstacle() const { return {}; }
+
+ private:
+  friend class Body;
+
+  std::string name_;
+  std::size_t bytes_;
+  std::atomic<std::uint64_t> last_retained_by_{0};
+};
+
+/// Memory that the user allocated.
+class BorrowedStorage final : public Storage {
+ public:
+  BorrowedStorage(std::string name, void* memory, std::size_t bytes, std::shared_ptr<void> owner)
+      : Storage{std::move(name), bytes},
+        memory_{static_cast<std::byte*>(memory)},
+        owner_{std::move(owner)} {}
+
+  std::byte* use(ledger::Range part, Access access) override;
+
+ private:
+  std::byte* memory_;
+  std::shared_ptr<void> owner_;
+};
+
+/// Throws the HazardError of the rule `freed-memory`.
+[[noreturn]] void throw_freed_memory(const std::string& message);
+
+}  // namespace stepgraph::detail

@@ -1,0 +1,72 @@
+#include "stepgraph/step.hpp"
+
+#include "ledger/file.hpp"
+#include "plan/picture.hpp"
+#include "step/runner.hpp"
+#include "tensor/internals.hpp"
+
+namespace stepgraph {
+
+using detail::HostCall;
+
+Step::Step(Context& context, Body body, StepOptions options) {
+  const HostCall scope{*ContextInternals::device(context), "making a Step"};
+  if (!body) throw UsageError{"a Step needs a body"};
+  runner_ = std::make_unique<detail::Runner>(ContextInternals::exchange(context), std::move(body),
+                                             std::move(options));
+}
+
+Step::Step(Step&&) noexcept = default;
+Step& Step::operator=(Step&&) noexcept = default;
+Step::~Step() = default;
+
+detail::Runner& Step::runner() const {
+  if (!runner_) throw UsageError{"the Step was moved from"};
+  return *runner_;
+}
+
+void Step::run() {
+  const HostCall scope{runner().device(), "Step::run"};
+  runner_->run();
+}
+
+void Step::reset() {
+  const HostCall scope{runner().device(), "Step::reset"};
+  runner_->reset();
+}
+
+StepState Step::state() const {
+  const HostCall scope{runner().device(), "Step::state (use Frame::iteration)"};
+  return runner_->state();
+}
+
+void Step::restore(const StepState& state) {
+  const HostCall scope{runner().device(), "Step::restore"};
+  if (state.iteration < 0) throw UsageError{"a step's iteration cannot be negative"};
+  runner_->state() = state;
+}
+
+Mode Step::mode() const {
+  const std::lock_guard turn{runner().device().turn()};
+  return runner_->mode();
+}
+
+StepStats Step::stats() const {
+  const HostCall scope{runner().device(), "Step::stats"};
+  return runner_->stats();
+}
+
+void Step::write_dot(const std::string& path) const {
+  const HostCall scope{runner().device(), "Step::write_dot"};
+  cuda::check(cudaGraphDebugDotPrint(runner_->recording().graph.get(), path.c_str(), 0),
+              "write " + path);
+}
+
+void Step::write_plan(const std::string& path) const {
+  const HostCall scope{runner().device(), "Step::write_plan"};
+  const ledger::Layout& layout = runner_->recording().footprint.layout;
+  ledger::write_atomically(
+      path, plan::draw(runner_->name(), layout.lifetimes, layout.placement, layout.names));
+}
+
+}  // namespace stepgraph

@@ -1,0 +1,109 @@
+#include "stepgraph/context.hpp"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+
+#include "stepgraph/error.hpp"
+#include "tensor/exchange.hpp"
+#include "tensor/internals.hpp"
+
+namespace stepgraph {
+namespace {
+
+using detail::HostCall;
+
+std::shared_ptr<detail::Device> open_device(const ContextOptions& options) {
+  detail::require_outside_body("making a Context");
+  const ledger::Settings settings =
+      options.allocator ? ledger::parse_settings(*options.allocator, "ContextOptions::allocator")
+                        : ledger::settings_from([](const char* name) { return std::getenv(name); });
+  const cuda::DeviceGuard guard{options.device};
+  return std::make_shared<detail::Device>(options.device, options.stream, settings);
+}
+
+ContextOptions on_device(int device) {
+  ContextOptions options;
+  options.device = device;
+  return options;
+}
+
+}  // namespace
+
+const std::shared_ptr<detail::Exchange>& ContextInternals::exchange(Context& context) {
+  if (!context.exchange_) context.exchange_ = std::make_shared<detail::Exchange>(context.state_);
+  return context.exchange_;
+}
+
+Context::Context(int device) : Context{on_device(device)} {}
+
+Context::Context(const ContextOptions& options) : Context{open_device(options)} {}
+
+Context::Context(std::shared_ptr<detail::Device> device)
+    : Queue{device->ordinal(), device->stream()}, state_{std::move(device)} {}
+
+void Context::lock() { state_->turn().lock(); }
+
+void Context::unlock() noexcept { state_->turn().unlock(); }
+
+AnyTensor Context::allocate(DType dtype, const Shape& shape, const Label& label) {
+  const HostCall scope{*state_, "allocating a lasting tensor (the Frame makes temporaries)"};
+  if (label.tag == temporaries_tag || label.tag == detail::internal_tag) {
+    throw UsageError{fmt::format("the tag '{}' is the library's own", label.tag)};
+  }
+  const std::size_t bytes = static_cast<std::size_t>(shape.size()) * size_of(dtype);
+  return TensorInternals::make(
+      state_->allocate(bytes, label.name, label.tag.empty() ? default_tag : label.tag), dtype,
+      shape);
+}
+
+void Context::synchronize() {
+  const HostCall scope{*state_, "Context::synchronize"};
+  cuda::check(cudaStreamSynchronize(stream()), "finish earlier work");
+}
+
+void Context::upload_bytes(const AnyTensor& to, const void* from, std::size_t count) {
+  const HostCall scope{*state_, "Context::upload (use an Input)"};
+  if (count != static_cast<std::size_t>(to.size())) {
+    throw UsageError{fmt::format("cannot upload {} elements to {}, which has {}", count,
+                                 TensorInternals::storage(to).describe(), to.size())};
+  }
+  cuda::check(cudaMemcpyAsync(to.data(), from, to.bytes(), cudaMemcpyDefault, stream()), "upload");
+  synchronize();
+  TensorInternals::rewritten(to);
+}
+
+void Context::download_bytes(void* to, const AnyTensor& from) {
+  const HostCall scope{*state_, "Context::download (use an Output)"};
+  call({from}, {}, [&](cudaStream_t on) {
+    cuda::check(cudaMemcpyAsync(to, from.data(), from.bytes(), cudaMemcpyDefault, on), "download");
+  });
+  synchronize();
+}
+
+MemoryStats Context::memory() const { return state_->pool().stats(); }
+
+void Context::release_unused() {
+  const HostCall scope{*state_, "Context::release_unused"};
+  state_->pool().release_unused();
+}
+
+std::vector<std::string> Context::tags() const { return state_->pool().tags(); }
+
+void Context::pause(const std::string& tag, Contents contents) {
+  const HostCall scope{*state_, "Context::pause"};
+  state_->pool().pause(tag, contents);
+}
+
+void Context::resume(const std::string& tag) {
+  const HostCall scope{*state_, "Context::resume"};
+  state_->pool().resume(tag);
+}
+
+void Context::declare_rewritten(const AnyTensor& tensor) {
+  const HostCall scope{*state_, "Context::declare_rewritten"};
+  tensor.data();  // Throws while the tensor is still paused.
+  TensorInternals::rewritten(tensor);
+}
+
+}  // namespace stepgraph

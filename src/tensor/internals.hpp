@@ -1,0 +1,37 @@
+// What the library may do with public types, and users may not.
+#pragma once
+
+#include "memory/device.hpp"
+#include "memory/storage.hpp"
+#include "stepgraph/context.hpp"
+
+namespace stepgraph {
+
+struct TensorInternals {
+  static AnyTensor make(std::shared_ptr<detail::Storage> storage, DType dtype, const Shape& shape) {
+    return {std::move(storage), 0, dtype, shape};
+  }
+  /// Throws UsageError for a tensor with no memory.
+  static detail::Storage& storage(const AnyTensor& tensor);
+  static ledger::Range part(const AnyTensor& tensor) {
+    return {tensor.offset_, tensor.offset_ + tensor.bytes()};
+  }
+  static AnyTensor bytes_of(const AnyTensor& tensor) { return tensor.reinterpreted(DType::byte); }
+  /// For operations that set every element.
+  static void rewritten(const AnyTensor& tensor) { storage(tensor).rewritten(part(tensor)); }
+};
+
+struct ContextInternals {
+  static const std::shared_ptr<detail::Device>& device(const Context& context) {
+    return context.state_;
+  }
+  /// Made on first use, so the caller is in a HostCall.
+  static const std::shared_ptr<detail::Exchange>& exchange(Context& context);
+};
+
+namespace detail {
+/// Throws UsageError unless the tensors have the same number of elements and do not overlap.
+void require_matching(const char* operation, const AnyTensor& to, const AnyTensor& from);
+}  // namespace detail
+
+}  // namespace stepgraph

@@ -1,0 +1,66 @@
+#include "stepgraph/queue.hpp"
+
+#include <fmt/format.h>
+
+#include "memory/body.hpp"
+#include "stepgraph/error.hpp"
+#include "tensor/internals.hpp"
+
+namespace stepgraph {
+
+Queue::Call::Call(Queue& queue) : queue_{queue} {
+  queue.require_open();
+  queue.lock();
+  try {
+    switched_device_ = cuda::enter_device(queue.device_);
+  } catch (...) {
+    queue.unlock();
+    throw;
+  }
+  was_ordered_ = detail::Body::begin_operation(queue.stream_);
+}
+
+Queue::Call::~Call() {
+  detail::Body::end_operation(was_ordered_);
+  if (switched_device_) cuda::leave_device();
+  queue_.unlock();
+}
+
+AnyTensor Queue::empty(DType dtype, const Shape& shape, const Label& label) {
+  require_open();
+  return allocate(dtype, shape, label);
+}
+
+AnyTensor Queue::view(void* memory, DType dtype, const Shape& shape, std::string name,
+                      std::shared_ptr<void> owner) {
+  const cuda::DeviceGuard guard{device_};
+  cudaPointerAttributes attributes{};
+  cuda::check(cudaPointerGetAttributes(&attributes, memory), "look up a pointer");
+  const char* problem = nullptr;
+  if (attributes.type == cudaMemoryTypeUnregistered) {
+    problem = "it is not device, managed or pinned memory";
+  } else if (attributes.type == cudaMemoryTypeDevice && attributes.device != device_) {
+    problem = "it is on another GPU";
+  } else if (reinterpret_cast<std::uintptr_t>(memory) % size_of(dtype) != 0) {
+    problem = "it is not aligned for its element type";
+  }
+  if (problem != nullptr) throw UsageError{fmt::format("cannot view {}: {}", memory, problem)};
+  const std::size_t bytes = static_cast<std::size_t>(shape.size()) * size_of(dtype);
+  return TensorInternals::make(
+      std::make_shared<detail::BorrowedStorage>(std::move(name), memory, bytes, std::move(owner)),
+      dtype, shape);
+}
+
+void Queue::launch_kernel(const void* kernel, dim3 grid, dim3 block, SharedBytes shared,
+                          void** arguments) {
+  cuda::check(cudaLaunchKernel(kernel, grid, block, arguments, shared.bytes, stream_),
+              "launch a kernel");
+}
+
+void Queue::declare(std::initializer_list<AnyTensor> tensors, detail::Access access) {
+  for (const AnyTensor& tensor : tensors) {
+    if (tensor) tensor.address(access);
+  }
+}
+
+}  // namespace stepgraph

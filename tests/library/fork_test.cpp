@@ -1,0 +1,73 @@
+// Each test delays one stream, so that memory that was reused too early gives a wrong sum.
+#include "library/kernels.hpp"
+#include "support/catch.hpp"
+
+namespace {
+constexpr int delay = 2000;
+constexpr int runs = 6;
+}  // namespace
+
+TEST_CASE("memory that a fork uses is not reused until it joins") {
+  sg::Context gpu;
+  const auto totals = gpu.zeros<float>({2});
+  sg::Step step{gpu,
+                [&](sg::Frame& f) {
+                  auto early = f.full<float>({1}, 1);
+                  sg::Fork fork = f.fork();
+                  fork.launch(kernel::sleep, 1, 1, delay);
+                  fork.launch(kernel::add_scaled, 1, 1, totals[0], early, nullptr);
+                  early = {};
+                  f.launch(kernel::add_scaled, 1, 1, totals[1], f.full<float>({1}, 100), nullptr);
+                  fork.join();
+                  CHECK_THROWS_WITH(fork.stream(), mentions("joined"));
+                  f.launch(kernel::add_scaled, 1, 1, totals[1], f.full<float>({1}, 100), nullptr);
+                },
+                in_mode(EVERY_MODE)};
+  run(step, runs);
+  CHECK(gpu.download(totals) == std::vector<float>{runs, 200 * runs});
+  if (step.mode() != sg::Mode::eager) CHECK(step.stats().arena_bytes == 512);
+}
+
+TEST_CASE("a foreign fork suspends reuse until its join") {
+  sg::Context gpu;
+  ForeignStream side;
+  const auto totals = gpu.zeros<float>({2});
+  sg::Step step{gpu,
+                [&](sg::Frame& f) {
+                  auto early = f.zeros<float>({1});
+                  side.fork_from(f.stream());
+                  raw_sleep(delay, side.get());
+                  raw_add(early.data(), 1000, side.get());
+                  early = {};
+                  {
+                    const auto late = f.full<float>({1}, 1);
+                    side.join_to(f.stream());
+                    f.launch(kernel::add_scaled, 1, 1, totals[0], late, nullptr);
+                  }
+                  f.launch(kernel::add_scaled, 1, 1, totals[1], f.full<float>({1}, 1), nullptr);
+                },
+                in_mode(EVERY_MODE)};
+  run(step, runs);
+  CHECK(gpu.download(totals) == std::vector<float>{runs, runs});
+  if (step.mode() != sg::Mode::eager) CHECK(step.stats().arena_bytes == 512);
+}
+
+TEST_CASE("a foreign fork with no work yet does not race with memory that is freed after it") {
+  sg::Context gpu;
+  ForeignStream side;
+  const auto total = gpu.zeros<float>({1});
+  sg::Step step{gpu,
+                [&](sg::Frame& f) {
+                  auto early = f.full<float>({1}, 1);
+                  side.fork_from(f.stream());
+                  f.launch(kernel::sleep, 1, 1, delay);
+                  f.launch(kernel::add_scaled, 1, 1, total, early, nullptr);
+                  early = {};
+                  const auto late = f.empty<float>({1});
+                  raw_add(late.data(), 1000, side.get());
+                  side.join_to(f.stream());
+                },
+                in_mode(EVERY_MODE)};
+  run(step, runs);
+  CHECK(scalar(gpu, total) == runs);
+}

@@ -1,0 +1,111 @@
+#include "library/kernels.hpp"
+
+#include <unistd.h>
+
+#include <fstream>
+
+#include "cuda/check.hpp"
+
+using stepgraph::cuda::check;
+
+namespace {
+
+__device__ std::uint64_t nanoseconds() {
+  std::uint64_t time = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+
+__global__ void add(float* to, float value) { to[blockIdx.x * blockDim.x + threadIdx.x] += value; }
+
+__global__ void add_scaled(float* to, const float* from, const float* scale) {
+  to[threadIdx.x] += from[threadIdx.x] * (scale != nullptr ? *scale : 1);
+}
+
+__global__ void log_iteration(std::int64_t* log, const std::int64_t* iteration) {
+  log[*iteration] += *iteration + 1;
+}
+
+__global__ void count_wrong(int* wrong, const int* batch, int size, const std::int64_t* scalar,
+                            const std::int64_t* iteration) {
+  for (int i = threadIdx.x; i < size; i += blockDim.x) {
+    if (batch[i] != *iteration + i) atomicAdd(wrong, 1);
+  }
+  if (threadIdx.x == 0 && *scalar != *iteration) atomicAdd(wrong, 1);
+}
+
+__global__ void stay_busy(int microseconds) {
+  for (const auto began = nanoseconds(); nanoseconds() - began < microseconds * 1000ULL;) {
+  }
+}
+
+__global__ void wait_for_host(const volatile int* flag) {
+  for (const auto began = nanoseconds(); *flag == 0 && nanoseconds() - began < 10'000'000'000;) {
+  }
+}
+
+}  // namespace
+
+void (*const kernel::add)(float*, float) = ::add;
+void (*const kernel::add_scaled)(float*, const float*, const float*) = ::add_scaled;
+void (*const kernel::log_iteration)(std::int64_t*, const std::int64_t*) = ::log_iteration;
+void (*const kernel::count_wrong)(int*, const int*, int, const std::int64_t*,
+                                  const std::int64_t*) = ::count_wrong;
+void (*const kernel::sleep)(int) = ::stay_busy;
+void (*const kernel::wait_for_host)(const volatile int*) = ::wait_for_host;
+
+void raw_add(float* to, float value, cudaStream_t stream, unsigned threads) {
+  add<<<1, threads, 0, stream>>>(to, value);
+}
+
+void raw_sleep(int microseconds, cudaStream_t stream) {
+  stay_busy<<<1, 1, 0, stream>>>(microseconds);
+}
+
+std::int64_t free_device_bytes() {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "ask for free memory");
+  return static_cast<std::int64_t>(free);
+}
+
+std::int64_t resident_host_bytes() {
+  std::int64_t all = 0;
+  std::int64_t resident = 0;
+  std::ifstream{"/proc/self/statm"} >> all >> resident;
+  return resident * sysconf(_SC_PAGESIZE);
+}
+
+ForeignStream::ForeignStream() {
+  check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
+  check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "create an event");
+}
+
+ForeignStream::~ForeignStream() {
+  cudaEventDestroy(event_);
+  cudaStreamDestroy(stream_);
+}
+
+void ForeignStream::fork_from(cudaStream_t other) {
+  check(cudaEventRecord(event_, other), "fork");
+  check(cudaStreamWaitEvent(stream_, event_), "fork");
+}
+
+void ForeignStream::join_to(cudaStream_t other) {
+  check(cudaEventRecord(event_, stream_), "join");
+  check(cudaStreamWaitEvent(other, event_), "join");
+}
+
+Gate::Gate(sg::Context& gpu) {
+  void* memory = nullptr;
+  check(cudaHostAlloc(&memory, sizeof(int), cudaHostAllocMapped), "pin a flag");
+  flag_ = static_cast<int*>(memory);
+  *flag_ = 0;
+  gpu.launch(wait_for_host, 1, 1, flag_);
+}
+
+Gate::~Gate() {
+  open();
+  cudaDeviceSynchronize();
+  cudaFreeHost(const_cast<int*>(flag_));
+}

@@ -1,0 +1,95 @@
+// Small kernels and helpers for the GPU tests. The kernels are reached through pointers, so that
+// the tests themselves are plain C++.
+#pragma once
+
+#include <cstdint>
+#include <stepgraph/stepgraph.hpp>
+#include <string>
+#include <vector>
+
+namespace sg = stepgraph;
+
+namespace kernel {
+/// These take one thread for each element.
+extern void (*const add)(float* to, float value);
+extern void (*const add_scaled)(float* to, const float* from, const float* scale);
+/// The rest take one thread, unless they say otherwise.
+extern void (*const log_iteration)(std::int64_t* log, const std::int64_t* iteration);
+/// One block. Counts the elements that are not `*iteration + index`, and a scalar that is not
+/// `*iteration`.
+extern void (*const count_wrong)(int* wrong, const int* batch, int size, const std::int64_t* scalar,
+                                 const std::int64_t* iteration);
+extern void (*const sleep)(int microseconds);
+/// Gives up after ten seconds.
+extern void (*const wait_for_host)(const volatile int* flag);
+}  // namespace kernel
+
+/// As existing code would launch it, with `<<<1, threads, 0, stream>>>`.
+void raw_add(float* to, float value, cudaStream_t stream, unsigned threads = 1);
+void raw_sleep(int microseconds, cudaStream_t stream);
+
+template <class T>
+T scalar(sg::Context& gpu, const sg::Tensor<T>& tensor) {
+  return gpu.download(tensor).at(0);
+}
+
+inline sg::StepOptions in_mode(sg::Mode mode, int warm_up = 3) {
+  sg::StepOptions options;
+  options.mode = mode;
+  options.warm_up = warm_up;
+  return options;
+}
+
+/// For a body that changes from run to run on purpose, to test what lies beneath validation.
+inline sg::StepOptions unchecked(sg::Mode mode = sg::Mode::replay, int warm_up = 3) {
+  return in_mode(mode, warm_up);
+}
+
+inline sg::ContextOptions with_allocator(const std::string& settings) {
+  sg::ContextOptions options;
+  options.allocator = settings;
+  return options;
+}
+
+inline void run(sg::Step& step, int times) {
+  for (int i = 0; i < times; ++i) step.run();
+}
+
+/// The device's free memory, as the driver counts it.
+std::int64_t free_device_bytes();
+std::int64_t resident_host_bytes();
+
+inline constexpr std::int64_t mebibyte = 1 << 20;
+
+/// A stream that stepgraph does not know, and a way to order it with one that it does.
+class ForeignStream {
+ public:
+  ForeignStream();
+  ForeignStream(const ForeignStream&) = delete;
+  ForeignStream& operator=(const ForeignStream&) = delete;
+  ~ForeignStream();
+
+  cudaStream_t get() const { return stream_; }
+  void fork_from(cudaStream_t other);
+  void join_to(cudaStream_t other);
+
+ private:
+  cudaStream_t stream_ = nullptr;
+  cudaEvent_t event_ = nullptr;
+};
+
+/// Holds a Context's stream until it is opened, so that a test can see the host run ahead.
+class Gate {
+ public:
+  explicit Gate(sg::Context& gpu);
+  Gate(const Gate&) = delete;
+  Gate& operator=(const Gate&) = delete;
+  ~Gate();
+
+  void open() { *flag_ = 1; }
+
+ private:
+  volatile int* flag_ = nullptr;
+};
+
+#define EVERY_MODE GENERATE(sg::Mode::replay, sg::Mode::recapture, sg::Mode::eager)

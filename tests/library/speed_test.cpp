@@ -1,0 +1,48 @@
+#include <algorithm>
+#include <chrono>
+
+#include "library/kernels.hpp"
+#include "support/catch.hpp"
+
+TEST_CASE("recapture with host counters is no slower than eager", "[timing]") {
+  const int kernels = GENERATE(16, 128, 512);
+  const bool temporaries = GENERATE(false, true);
+  sg::Context gpu;
+  struct Contender {
+    sg::Tensor<float> values;
+    sg::Step step;
+    std::vector<double> microseconds{};
+  };
+  const auto make = [&](sg::Mode mode) {
+    const auto values = gpu.zeros<float>({4096});
+    const auto body = [=, count = 0](sg::Frame& f) mutable {
+      const auto amount = static_cast<float>(++count);
+      for (int i = 0; i < kernels; ++i) {
+        if (temporaries && i % 2 == 0) {
+          f.full<float>({4096}, amount);
+        } else {
+          f.launch(kernel::add, 16, 256, values, amount);
+        }
+      }
+    };
+    return Contender{values, {gpu, body, in_mode(mode)}};
+  };
+  Contender eager = make(sg::Mode::eager);
+  Contender recapture = make(sg::Mode::recapture);
+  for (int round = 0; round < 9; ++round) {
+    for (Contender* contender : {&eager, &recapture}) {
+      const auto began = std::chrono::steady_clock::now();
+      run(contender->step, 20);
+      gpu.synchronize();
+      const std::chrono::duration<double, std::micro> time =
+          std::chrono::steady_clock::now() - began;
+      contender->microseconds.push_back(time.count() / 20);
+    }
+  }
+  std::ranges::sort(eager.microseconds);
+  std::ranges::sort(recapture.microseconds);
+  WARN(kernels << " kernels" << (temporaries ? " with temporaries" : "") << ": eager "
+               << eager.microseconds[4] << " us, recapture " << recapture.microseconds[4] << " us");
+  CHECK(gpu.download(recapture.values) == gpu.download(eager.values));
+  CHECK(recapture.microseconds[4] <= eager.microseconds[4]);
+}
