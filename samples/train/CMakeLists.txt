@@ -1,0 +1,33 @@
+add_library(stepgraph_train_host STATIC
+  batches.cpp config.cpp corpus.cpp mapped_file.cpp monitor.cpp options.cpp)
+stepgraph_configure_target(stepgraph_train_host)
+target_include_directories(stepgraph_train_host PUBLIC .)
+target_compile_definitions(stepgraph_train_host PRIVATE STEPGRAPH_VERSION="${PROJECT_VERSION}")
+target_link_libraries(stepgraph_train_host PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+if(STEPGRAPH_HOST_ONLY)
+  return()
+endif()
+
+add_library(stepgraph_train_model STATIC
+  gpt.cpp parameters.cpp
+  layers/adamw.cu layers/attention_backward.cu layers/attention_forward.cu layers/bias.cu
+  layers/classifier.cu layers/embedding.cu layers/gelu.cu layers/linear.cpp layers/norm.cu
+  layers/sampler.cu)
+stepgraph_configure_target(stepgraph_train_model)
+target_link_libraries(stepgraph_train_model
+  PUBLIC stepgraph::stepgraph stepgraph_train_host PRIVATE CUDA::cublasLt)
+
+stepgraph_add_program(stepgraph-train
+  SOURCES generate.cpp main.cpp plain_graph.cu
+  LIBRARIES stepgraph_train_model)
+
+# The default corpus is the project's own text.
+file(GLOB_RECURSE corpus_parts
+  ${PROJECT_SOURCE_DIR}/docs/*.md ${PROJECT_SOURCE_DIR}/include/*.hpp
+  ${PROJECT_SOURCE_DIR}/src/*pp ${PROJECT_SOURCE_DIR}/samples/*pp)
+set(corpus ${PROJECT_BINARY_DIR}/lib/stepgraph/corpus.txt)
+file(WRITE ${corpus} "")
+foreach(part IN LISTS corpus_parts)
+  file(READ ${part} text)
+  file(APPEND ${corpus} "${text}")
+endforeach()

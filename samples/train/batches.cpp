@@ -1,0 +1,56 @@
+#include "batches.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <random>
+#include <stdexcept>
+
+namespace train {
+
+Batches::Batches(const Corpus& corpus, const Config& config, int micro_batches, std::uint64_t seed,
+                 int most_validation_batches)
+    : corpus_{corpus},
+      batch_{config.batch},
+      context_{config.context},
+      sequences_{batch_ * micro_batches},
+      seed_{seed},
+      split_{corpus.size() - corpus.size() / 10} {
+  const std::int64_t held_out = corpus.size() - split_;
+  if (held_out <= context_) {
+    throw std::runtime_error{fmt::format(
+        "{}: it is too short: it has {} tokens, and a context of {} needs {}, of which a tenth is "
+        "for validation",
+        corpus.path(), corpus.size(), context_, 10 * (context_ + 1))};
+  }
+  validation_count_ = static_cast<int>(std::min<std::int64_t>(
+      (held_out + config.tokens() - 1) / config.tokens(), most_validation_batches));
+  ids_.resize(2 * sequences_ * context_);
+}
+
+void Batches::cut(std::int64_t sequence, std::int64_t first) {
+  const std::int64_t at = (sequence / batch_ * 2 * batch_ + sequence % batch_) * context_;
+  corpus_.read(first, std::span{ids_}.subspan(at, context_));
+  corpus_.read(first + 1, std::span{ids_}.subspan(at + batch_ * context_, context_));
+}
+
+std::span<const int> Batches::training(std::int64_t step) {
+  // The standard fixes this engine's output, but not that of its distributions.
+  std::mt19937_64 random{seed_ * 0x9e3779b97f4a7c15U + static_cast<std::uint64_t>(step)};
+  for (std::int64_t sequence = 0; sequence < sequences_; ++sequence) {
+    cut(sequence, static_cast<std::int64_t>(random() % (split_ - context_)));
+  }
+  return ids_;
+}
+
+std::span<const int> Batches::validation(int index) {
+  const auto room = static_cast<double>(corpus_.size() - split_ - context_ - 1);
+  const auto gaps = static_cast<double>(std::max<std::int64_t>(validation_count_ * batch_ - 1, 1));
+  for (std::int64_t sequence = 0; sequence < batch_; ++sequence) {
+    const double place = static_cast<double>(index * batch_ + sequence) / gaps;
+    cut(sequence, split_ + static_cast<std::int64_t>(place * room));
+  }
+  return std::span{ids_}.first(2 * batch_ * context_);
+}
+
+}  // namespace train

@@ -1,0 +1,49 @@
+// The sizes of a model, and the recipe that trains it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace train {
+
+/// The kernels take widths of 128, 384 and 768, heads of 32 and 64, and contexts in 64s.
+struct Config {
+  int layers = 0;
+  int heads = 0;
+  int width = 0;
+  int context = 0;
+  int batch = 0;  ///< Sequences in one micro-batch.
+  int vocabulary = 0;
+  float dropout = 0;
+
+  /// The embedding's rows. Those past the vocabulary only pad the matrix for the tensor cores.
+  int rows() const { return (vocabulary + 127) / 128 * 128; }
+  int tokens() const { return batch * context; }
+};
+
+struct Recipe {
+  std::int64_t steps = 0;
+  int micro_batches = 1;
+  float peak_rate = 0;
+  std::int64_t warm_up_steps = 100;
+  float beta1 = 0.9F;
+  float beta2 = 0.99F;
+  float weight_decay = 0.1F;
+  float clip_norm = 1;
+
+  /// Rises in a line to the peak, then falls along a cosine to a tenth of it.
+  float rate_at(std::int64_t step) const;
+};
+
+struct Preset {
+  Config config;  ///< A vocabulary of 0 is to come from the data.
+  Recipe recipe;
+};
+
+/// Throws for a name other than tiny, small and gpt2.
+Preset preset_named(const std::string& name);
+
+/// Sets the vocabulary for data whose ids are below `needed`. Throws if a fixed one is too small.
+void fit_vocabulary(Config& config, int needed);
+
+}  // namespace train

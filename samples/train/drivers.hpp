@@ -1,0 +1,69 @@
+// The two ways to drive the training loop: through stepgraph, and through bare CUDA calls.
+#pragma once
+
+#include "monitor.hpp"
+#include "options.hpp"
+#include "plain_graph.hpp"
+
+namespace train {
+
+namespace sg = stepgraph;
+
+/// For `--mode graph` and `--mode eager`.
+class LibraryDriver {
+ public:
+  using Input = sg::Input<int>;
+  using Value = sg::Value<float>;
+  using Output = sg::Output<float>;
+
+  LibraryDriver(sg::Context& gpu, const Options& options) : gpu_{gpu}, options_{options} {}
+
+  sg::Context& runtime() { return gpu_; }
+
+  sg::Step make_step(const char* name, plain::Step::Body body) {
+    sg::StepOptions options;
+    options.name = name;
+    options.mode = options_.mode == "eager" ? sg::Mode::eager : sg::Mode::replay;
+    options.seed = options_.seed;
+    return {gpu_, [body = std::move(body)](sg::Frame& f) { body(f, f.iteration(), f.random()); },
+            options};
+  }
+
+  MemoryFigures finish(const sg::Step& training) const {
+    if (!options_.dot.empty()) training.write_dot(options_.dot);
+    return {gpu_.memory().live_peak_bytes, gpu_.memory().reserved_bytes};
+  }
+
+ private:
+  sg::Context& gpu_;
+  const Options& options_;
+};
+
+/// For `--mode plain-graph`.
+class PlainDriver {
+ public:
+  using Input = plain::Input<int>;
+  using Value = plain::Value;
+  using Output = plain::Output;
+
+  PlainDriver(sg::Context& gpu, const Options& options)
+      : gpu_{gpu}, runtime_{gpu}, seed_{options.seed} {}
+
+  plain::Runtime& runtime() { return runtime_; }
+
+  plain::Step make_step(const char* /*name*/, plain::Step::Body body) {
+    return {runtime_, std::move(body), seed_};
+  }
+
+  MemoryFigures finish(const plain::Step& /*training*/) const {
+    return {gpu_.memory().live_peak_bytes + runtime_.live_peak_bytes(),
+            gpu_.memory().reserved_bytes + runtime_.reserved_bytes()};
+  }
+
+ private:
+  sg::Context& gpu_;
+  plain::Runtime runtime_;
+  std::uint64_t seed_;
+};
+
+}  // namespace train

@@ -1,0 +1,175 @@
+#include "gpt.hpp"
+
+#include <cmath>
+#include <optional>
+#include <utility>
+
+namespace train {
+
+/// One micro-batch's way through the model and back. A temporary is freed with its last handle, so
+/// the backward pass moves each saved activation into its last use.
+class Gpt::Pass {
+ public:
+  /// With `random`, the pass trains: it applies dropout, and saves its activations.
+  Pass(Gpt& model, sg::Queue& q, Ids ids, std::optional<sg::Random> random = {})
+      : model_{model}, config_{model.config_}, q_{q}, ids_{std::move(ids)}, random_{random} {}
+
+  Halves forward() {
+    const Parameters& p = model_.parameters_;
+    Floats residual = embed(q_, ids_, master(p.tokens), master(p.positions), dropout(0));
+    Halves branch;
+    for (int layer = 0; layer < config_.layers; ++layer) {
+      const BlockParameters& block = p.blocks[layer];
+      Saved s;
+      s.before_attention = norm(residual, branch, 3 * layer, block.attention_norm);
+      s.qkv = linear(s.before_attention.out, block.qkv, "qkv");
+      s.attended = attend(q_, config_, s.qkv, dropout(3 * layer + 1));
+      branch = linear(s.attended.out, block.attention_out, "branch");
+      s.before_mlp = norm(residual, branch, 3 * layer + 2, block.mlp_norm);
+      s.widened = linear(s.before_mlp.out, block.up, "widened");
+      s.activated = gelu(q_, s.widened);
+      branch = linear(s.activated, block.down, "branch");
+      if (random_) saved_.push_back(std::move(s));
+    }
+    last_ = norm(residual, branch, 3 * config_.layers, p.final_norm);
+    return model_.linear_.forward(q_, last_.out, rounded(p.tokens), {}, "logits");
+  }
+
+  /// `grad` starts as that of the logits.
+  void backward(Halves grad, Store store) {
+    const Parameters& p = model_.parameters_;
+    store_ = store;
+    partials_ = make_partials(q_, p.vector_size, ids_.size());
+    grad = linear_backward(grad, std::move(last_.out), p.tokens);
+    grad = norm_backward(grad, last_, 3 * config_.layers, p.final_norm, &p.blocks.back().down);
+    for (int layer = config_.layers - 1; layer >= 0; --layer) {
+      const BlockParameters& block = p.blocks[layer];
+      Saved& s = saved_[layer];
+      grad = linear_backward(grad, std::move(s.activated), block.down.weight);
+      gelu_backward(q_, grad, std::exchange(s.widened, {}), partials(block.up.bias));
+      grad = linear_backward(grad, std::move(s.before_mlp.out), block.up.weight);
+      grad = norm_backward(grad, s.before_mlp, 3 * layer + 2, block.mlp_norm, &block.attention_out);
+      grad = linear_backward(grad, s.attended.out, block.attention_out.weight);
+      grad = attend_backward(q_, config_, grad, std::exchange(s.qkv, {}),
+                             std::exchange(s.attended, {}), dropout(3 * layer + 1));
+      bias_backward(q_, grad, partials(block.qkv.bias));
+      grad = linear_backward(grad, std::move(s.before_attention.out), block.qkv.weight);
+      grad = norm_backward(grad, s.before_attention, 3 * layer, block.attention_norm,
+                           layer > 0 ? &p.blocks[layer - 1].down : nullptr);
+    }
+    const Floats& grads = model_.state_.grads;
+    sum_partials(q_, std::exchange(partials_, {}), grads.slice(0, p.vector_size), store);
+    embed_backward(q_, ids_, residual_grad_, dropout(0), p.tokens.in(grads), p.positions.in(grads),
+                   store);
+  }
+
+ private:
+  struct Saved {
+    Normed before_attention;
+    Halves qkv;
+    Attended attended;
+    Normed before_mlp;
+    Halves widened;
+    Halves activated;
+  };
+
+  Floats master(const Parameter& p) const { return p.in(model_.state_.weights); }
+  Halves rounded(const Parameter& p) const { return p.in(model_.state_.rounded_weights); }
+  Floats partials(const Parameter& p) const {
+    return partials_.slice(p.offset / partial_columns,
+                           (p.offset + p.shape.size()) / partial_columns);
+  }
+  Dropout dropout(int site) const {
+    return random_ ? Dropout{config_.dropout, random_->split(site)} : Dropout{};
+  }
+
+  /// Adds `branch` to `residual`, and lets go of it.
+  Normed norm(Floats& residual, Halves& branch, int site, const Affine& layer) const {
+    Normed result = add_and_norm(q_, residual, std::exchange(branch, {}), dropout(site),
+                                 master(layer.weight), master(layer.bias));
+    residual = result.residual;
+    return result;
+  }
+
+  /// `source` is the linear layer that made the branch, if there was one. Lets go of `saved`.
+  Halves norm_backward(const Halves& grad, Normed& saved, int site, const Affine& layer,
+                       const Affine* source) {
+    const Store store = residual_grad_ ? Store::add : Store::replace;
+    if (!residual_grad_) residual_grad_ = q_.empty<float>(grad.shape(), "residual gradient");
+    return add_and_norm_backward(q_, grad, std::exchange(saved, {}), dropout(site),
+                                 master(layer.weight), residual_grad_, store,
+                                 {partials(layer.weight), partials(layer.bias),
+                                  source != nullptr ? partials(source->bias) : Floats{}});
+  }
+
+  Halves linear(const Halves& in, const Affine& layer, const char* name) const {
+    return model_.linear_.forward(q_, in, rounded(layer.weight), rounded(layer.bias), name);
+  }
+
+  Halves linear_backward(const Halves& grad, Halves in, const Parameter& weight) const {
+    return model_.linear_.backward(q_, grad, std::move(in), rounded(weight),
+                                   weight.in(model_.state_.grads), store_);
+  }
+
+  Gpt& model_;
+  const Config& config_;
+  sg::Queue& q_;
+  Ids ids_;
+  std::optional<sg::Random> random_;
+  std::vector<Saved> saved_;
+  Normed last_;
+  Store store_ = Store::replace;
+  Floats partials_;
+  Floats residual_grad_;
+};
+
+Gpt::Gpt(sg::Context& gpu, const Config& config, std::uint64_t seed)
+    : config_{config},
+      parameters_{config},
+      state_{gpu.zeros<float>({parameters_.size}, {"weights", weights_tag}),
+             gpu.empty<Bf16>({parameters_.size}, {"bf16 weights", weights_tag}),
+             gpu.zeros<float>({parameters_.size}, {"gradients", gradients_tag}),
+             gpu.zeros<float>({parameters_.size}, {"AdamW mean", optimizer_tag}),
+             gpu.zeros<float>({parameters_.size}, {"AdamW variance", optimizer_tag})} {
+  using Role = Parameter::Role;
+  for (const Parameter& parameter : parameters_.all) {
+    const Floats values = parameter.in(state_.weights);
+    if (parameter.role == Role::gain) sg::fill(gpu, values, 1);
+    if (parameter.shape.rank() == 1) continue;
+    // Each block adds to the residual stream twice, and those additions start out small together.
+    const double share = parameter.role == Role::residual_weight ? 2. * config.layers : 1.;
+    sg::normal(gpu, values, sg::Random::from_seed(seed).split(parameter.offset), 0,
+               static_cast<float>(0.02 / std::sqrt(share)));
+  }
+  sg::cast(gpu, state_.rounded_weights, state_.weights);
+}
+
+Floats Gpt::backpropagate(sg::Queue& q, const Ids& batch, sg::Random random) {
+  const std::int64_t micro_batches = batch.shape()[0];
+  const auto losses = q.empty<float>({micro_batches, batch.shape()[2]}, "losses");
+  const auto token_count = q.full<std::int64_t>({1}, losses.size(), "token count");
+  for (std::int64_t m = 0; m < micro_batches; ++m) {
+    Pass pass{*this, q, batch[m][0], random.split(m)};
+    Halves logits = pass.forward();
+    cross_entropy(q, logits, batch[m][1], config_.vocabulary, token_count, losses[m], true);
+    pass.backward(std::move(logits), m == 0 ? Store::replace : Store::add);
+  }
+  return sg::sum(q, losses);
+}
+
+void Gpt::update(sg::Queue& q, const Recipe& recipe, const Floats& rate,
+                 const sg::Tensor<std::int64_t>& iteration) {
+  adamw(q, state_, parameters_.vector_size, recipe, rate, iteration);
+}
+
+Floats Gpt::evaluate(sg::Queue& q, const Ids& micro_batch) {
+  const auto losses = q.empty<float>({micro_batch.shape()[1]}, "losses");
+  const auto token_count = q.full<std::int64_t>({1}, losses.size(), "token count");
+  cross_entropy(q, predict(q, micro_batch[0]), micro_batch[1], config_.vocabulary, token_count,
+                losses, false);
+  return sg::sum(q, losses);
+}
+
+Halves Gpt::predict(sg::Queue& q, const Ids& ids) { return Pass{*this, q, ids}.forward(); }
+
+}  // namespace train

@@ -1,0 +1,150 @@
+// Two kernels compute the probabilities again: one owns queries, and one owns keys and values. One
+// kernel could do both, but only with atomic additions, whose order would change the result.
+//
+// With P the probabilities and dP their gradient, that of the scores is P * (dP - delta), where a
+// query's delta is the dot product of its output and that output's gradient.
+#include "layers/attention.cuh"
+
+namespace train {
+namespace {
+
+using namespace attention;
+
+template <int D>
+__global__ void __launch_bounds__(threads)
+    query_grads_kernel(Bf16* qkv_grad, float* deltas, const Bf16* qkv, const Bf16* out,
+                       const Bf16* out_grad, const float* log_sums, Dropout dropout) {
+  using H = Head<D>;
+  __shared__ Tile<D> own;
+  __shared__ Tile<D> keys[2];
+  __shared__ Tile<D> values[2];
+  const int tile = gridDim.z - 1 - blockIdx.z;
+  const auto fetch = [&](int other) {
+    H::load(keys[other % 2], qkv, other, 3, 1);
+    H::load(values[other % 2], qkv, other, 3, 2);
+  };
+  H::load(own, qkv, tile, 3, 0);
+  H::load(keys[1], out, tile, 1);  // These two are free until the loop.
+  H::load(values[1], out_grad, tile, 1);
+  fetch(0);
+  const DropoutMask mask{dropout, H::number()};
+  const std::size_t stats = H::stats_at(tile);
+  const float log_sum[2] = {log_sums[stats + own_row(0)], log_sums[stats + own_row(1)]};
+  finish_loads();
+  const Operand<D> queries = own_rows(own);
+  const Operand<D> outputs = own_rows(keys[1]);
+  const Operand<D> grads = own_rows(values[1]);
+
+  float delta[2] = {};
+#pragma unroll
+  for (int i = 0; i < D / 4; ++i) {
+    const unsigned output = outputs.words[i / 4][i % 4];
+    const unsigned grad = grads.words[i / 4][i % 4];
+    delta[i % 2] += half_of(output, 0) * half_of(grad, 0) + half_of(output, 1) * half_of(grad, 1);
+  }
+  for (int half = 0; half < 2; ++half) {
+    delta[half] = lane_sum<4>(delta[half]);
+    if (lane() % 4 == 0) deltas[stats + own_row(half)] = delta[half];
+  }
+
+  Sums<D> query_grads;
+  for (int other = 0; other <= tile; ++other) {
+    finish_loads();
+    if (other < tile) fetch(other + 1);
+    Scores scores = dot_rows(queries, keys[other % 2]);
+    if (other == tile) hide_future(scores);
+    Scores score_grads = dot_rows(grads, values[other % 2]);
+    drop(score_grads, mask, tile, other);
+    Scores::each([&](int j, int e, int half, int) {
+      const float probability = fast_exp2(scores.values[j][e] * H::scale2() - log_sum[half]);
+      score_grads.values[j][e] = probability * (score_grads.values[j][e] - delta[half]);
+    });
+    add_product(query_grads, score_grads, keys[other % 2]);
+  }
+  Sums<D>::each([&](int j, int e, int, int) { query_grads.values[j][e] *= H::scale(); });
+  H::store(qkv_grad, tile, 3, 0, query_grads, own);
+}
+
+/// Here keys are in rows and queries in columns.
+template <int D>
+__global__ void __launch_bounds__(threads)
+    key_grads_kernel(Bf16* qkv_grad, const Bf16* qkv, const Bf16* out_grad, const float* log_sums,
+                     const float* deltas, Dropout dropout) {
+  using H = Head<D>;
+  __shared__ Tile<D> own;
+  __shared__ Tile<D> queries[2];
+  __shared__ Tile<D> grads[2];
+  alignas(16) __shared__ float stats[2][2][tile_rows];
+  const int tile = blockIdx.z;
+  const int tiles = gridDim.z;
+  const auto fetch = [&](int other) {
+    H::load(queries[other % 2], qkv, other, 3, 0);
+    H::load(grads[other % 2], out_grad, other, 1);
+    const int which = threadIdx.x / tile_rows;
+    const int query = threadIdx.x % tile_rows;
+    __pipeline_memcpy_async(&stats[other % 2][which][query],
+                            (which == 0 ? log_sums : deltas) + H::stats_at(other) + query, 4);
+  };
+  Tile<D>& spare = grads[(tile + 1) % 2];
+  H::load(own, qkv, tile, 3, 1);
+  H::load(spare, qkv, tile, 3, 2);
+  fetch(tile);
+  const DropoutMask mask{dropout, H::number()};
+  finish_loads();
+  const Operand<D> keys = own_rows(own);
+  const Operand<D> values = own_rows(spare);
+
+  Sums<D> key_grads;
+  Sums<D> value_grads;
+  for (int other = tile; other < tiles; ++other) {
+    finish_loads();
+    if (other + 1 < tiles) fetch(other + 1);
+    const float* log_sum = stats[other % 2][0];
+    const float* delta = stats[other % 2][1];
+    Scores weights = dot_rows(keys, queries[other % 2]);
+    if (other == tile) {
+      Scores::each([&](int j, int e, int half, int column) {
+        if (column < own_row(half)) weights.values[j][e] = -INFINITY;
+      });
+    }
+    Scores score_grads = dot_rows(values, grads[other % 2]);
+    const auto differentiate = [&](const auto& factor_of) {
+      Scores::each([&](int j, int e, int half, int column) {
+        const float factor = factor_of(half, column);
+        const float probability = fast_exp2(weights.values[j][e] * H::scale2() - log_sum[column]);
+        weights.values[j][e] = probability * factor;
+        score_grads.values[j][e] =
+            probability * (score_grads.values[j][e] * factor - delta[column]);
+      });
+    };
+    if (mask.is_on()) {
+      differentiate([&](int half, int column) {
+        const unsigned query = other * tile_rows + column;
+        return mask.factor(query * H::context() + tile * tile_rows + own_row(half));
+      });
+    } else {
+      differentiate([](int, int) { return 1.F; });
+    }
+    add_product(value_grads, weights, grads[other % 2]);
+    add_product(key_grads, score_grads, queries[other % 2]);
+  }
+  Sums<D>::each([&](int j, int e, int, int) { key_grads.values[j][e] *= H::scale(); });
+  H::store(qkv_grad, tile, 3, 1, key_grads, own);
+  H::store(qkv_grad, tile, 3, 2, value_grads, own);
+}
+
+}  // namespace
+
+Halves attend_backward(sg::Queue& q, const Config& config, const Halves& grad, const Halves& qkv,
+                       const Attended& saved, const Dropout& dropout) {
+  const dim3 grid = grid_for(config, qkv.shape()[0]);
+  auto qkv_grad = q.empty<Bf16>(qkv.shape(), "qkv gradient");
+  const auto deltas = q.empty<float>(saved.log_sums.shape(), "attention deltas");
+  q.launch(for_head_size(config, query_grads_kernel<32>, query_grads_kernel<64>), grid, threads,
+           qkv_grad, deltas, qkv, saved.out, grad, saved.log_sums, dropout);
+  q.launch(for_head_size(config, key_grads_kernel<32>, key_grads_kernel<64>), grid, threads,
+           qkv_grad, qkv, grad, saved.log_sums, deltas, dropout);
+  return qkv_grad;
+}
+
+}  // namespace train

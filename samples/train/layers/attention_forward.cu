@@ -1,0 +1,79 @@
+// Softmax is computed online: each query keeps its largest score so far, and rescales its sums
+// when that grows.
+#include "layers/attention.cuh"
+
+namespace train {
+namespace {
+
+using namespace attention;
+
+template <int D>
+__global__ void __launch_bounds__(threads)
+    attend_kernel(Bf16* out, float* log_sums, const Bf16* qkv, Dropout dropout) {
+  using H = Head<D>;
+  __shared__ Tile<D> own;
+  __shared__ Tile<D> keys[2];
+  __shared__ Tile<D> values[2];
+  const int tile = gridDim.z - 1 - blockIdx.z;
+  const auto fetch = [&](int other) {
+    H::load(keys[other % 2], qkv, other, 3, 1);
+    H::load(values[other % 2], qkv, other, 3, 2);
+  };
+  H::load(own, qkv, tile, 3, 0);
+  fetch(0);
+  const DropoutMask mask{dropout, H::number()};
+  finish_loads();
+  const Operand<D> queries = own_rows(own);
+
+  Sums<D> mixed;
+  float top[2] = {-INFINITY, -INFINITY};
+  float sum[2] = {};
+  for (int other = 0; other <= tile; ++other) {
+    if (other > 0) finish_loads();
+    if (other < tile) fetch(other + 1);
+    Scores scores = dot_rows(queries, keys[other % 2]);
+    if (other == tile) hide_future(scores);
+
+    float new_top[2] = {top[0], top[1]};
+    Scores::each([&](int j, int e, int half, int) {
+      new_top[half] = fmaxf(new_top[half], scores.values[j][e]);
+    });
+    float shrink[2];
+    for (int half = 0; half < 2; ++half) {
+      new_top[half] = lane_max<4>(new_top[half]);
+      shrink[half] = fast_exp2((top[half] - new_top[half]) * H::scale2());
+      top[half] = new_top[half];
+      sum[half] *= shrink[half];
+    }
+    Sums<D>::each([&](int j, int e, int half, int) { mixed.values[j][e] *= shrink[half]; });
+    Scores::each([&](int j, int e, int half, int) {
+      scores.values[j][e] = fast_exp2(scores.values[j][e] * H::scale2() - top[half] * H::scale2());
+      sum[half] += scores.values[j][e];
+    });
+    drop(scores, mask, tile, other);
+    add_product(mixed, scores, values[other % 2]);
+  }
+
+  for (int half = 0; half < 2; ++half) {
+    sum[half] = lane_sum<4>(sum[half]);
+    if (lane() % 4 == 0) {
+      log_sums[H::stats_at(tile) + own_row(half)] = top[half] * H::scale2() + log2f(sum[half]);
+    }
+    sum[half] = 1 / sum[half];
+  }
+  Sums<D>::each([&](int j, int e, int half, int) { mixed.values[j][e] *= sum[half]; });
+  H::store(out, tile, 1, 0, mixed, own);
+}
+
+}  // namespace
+
+Attended attend(sg::Queue& q, const Config& config, const Halves& qkv, const Dropout& dropout) {
+  const std::int64_t tokens = qkv.shape()[0];
+  Attended result{q.empty<Bf16>({tokens, config.width}, "attention"),
+                  q.empty<float>({tokens * config.heads}, "attention log sums")};
+  q.launch(for_head_size(config, attend_kernel<32>, attend_kernel<64>), grid_for(config, tokens),
+           threads, result.out, result.log_sums, qkv, dropout);
+  return result;
+}
+
+}  // namespace train

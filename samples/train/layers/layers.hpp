@@ -1,0 +1,137 @@
+// The layers of a GPT. Activations are `[tokens, width]`: fp32 on the residual stream, and bf16
+// elsewhere. Every sum has a fixed order, so results are the same on every run.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include <stepgraph/stepgraph.hpp>
+
+#include "config.hpp"
+
+namespace train {
+
+namespace sg = stepgraph;
+
+using sg::Bf16;
+using Floats = sg::Tensor<float>;
+using Halves = sg::Tensor<Bf16>;
+using Ids = sg::Tensor<std::int32_t>;
+
+/// Masks are not stored: the backward pass draws the same numbers again.
+struct Dropout {
+  Dropout() = default;
+  Dropout(float probability, sg::Random numbers)
+      : random{numbers},
+        threshold{static_cast<std::uint32_t>(static_cast<double>(probability) * 0x1p32)},
+        scale{1 / (1 - probability)} {}
+
+  sg::Random random;
+  std::uint32_t threshold = 0;  ///< An element is dropped if its 32 random bits are below this.
+  float scale = 1;
+};
+
+/// Whether a gradient replaces what its tensor holds, or is added to that of earlier micro-batches.
+enum class Store { replace, add };
+
+// Note [Partial sums]
+// The gradient of a bias or a gain is a sum over all tokens, and floating-point atomics would make
+// it depend on timing. So each block of a kernel writes the sum of its own tokens to a tensor
+// `[columns / 128, groups, 128]`, and at the end of the backward pass one kernel adds up the
+// groups, for all vectors at once.
+inline constexpr int partial_columns = 128;
+
+// embedding.cu
+Floats embed(sg::Queue& q, const Ids& ids, const Floats& tokens, const Floats& positions,
+             const Dropout& dropout);
+/// Always adds to `token_grads`, which the classifier shares.
+void embed_backward(sg::Queue& q, const Ids& ids, const Floats& grad, const Dropout& dropout,
+                    const Floats& token_grads, const Floats& position_grads, Store store);
+
+// norm.cu
+struct Normed {
+  Floats residual;
+  Halves out;
+  Floats stats;  ///< Each token's mean and reciprocal deviation.
+};
+/// Adds `branch`, unless it is empty, to the residual stream after dropout, and normalises that.
+Normed add_and_norm(sg::Queue& q, const Floats& residual, const Halves& branch,
+                    const Dropout& dropout, const Floats& gain, const Floats& bias);
+struct NormPartials {
+  Floats gain;
+  Floats bias;
+  Floats branch_bias;  ///< Of the linear layer that made the branch. Empty if there was none.
+};
+/// Stores into `residual_grad`, and returns the gradient of the branch, if there was one.
+Halves add_and_norm_backward(sg::Queue& q, const Halves& grad, const Normed& saved,
+                             const Dropout& dropout, const Floats& gain,
+                             const Floats& residual_grad, Store store,
+                             const NormPartials& partials);
+
+// attention_forward.cu and attention_backward.cu
+struct Attended {
+  Halves out;
+  Floats log_sums;  ///< Of each query's exponentials, to base 2.
+};
+/// Causal attention over `qkv`, which is `[tokens, 3 * width]`.
+Attended attend(sg::Queue& q, const Config& config, const Halves& qkv, const Dropout& dropout);
+Halves attend_backward(sg::Queue& q, const Config& config, const Halves& grad, const Halves& qkv,
+                       const Attended& saved, const Dropout& dropout);
+
+// gelu.cu
+Halves gelu(sg::Queue& q, const Halves& in);
+/// In place. It also sums the result, which is the gradient of the bias that came before.
+void gelu_backward(sg::Queue& q, const Halves& grad, const Halves& in, const Floats& bias_partials);
+
+// bias.cu
+/// Room for the partial sums of vectors with `columns` elements in all.
+Floats make_partials(sg::Queue& q, std::int64_t columns, std::int64_t tokens);
+void bias_backward(sg::Queue& q, const Halves& grad, const Floats& partials);
+void sum_partials(sg::Queue& q, const Floats& partials, const Floats& grads, Store store);
+
+// classifier.cu
+/// Writes each token's cross-entropy, divided by `token_count`. `with_gradient` replaces the
+/// logits by the gradient of those losses' sum.
+void cross_entropy(sg::Queue& q, const Halves& logits, const Ids& targets, int vocabulary,
+                   const sg::Tensor<std::int64_t>& token_count, const Floats& losses,
+                   bool with_gradient);
+
+// sampler.cu
+/// Draws an id below `vocabulary` from row `position` of the logits.
+void sample(sg::Queue& q, const Halves& logits, const Ids& position, int vocabulary,
+            float temperature, sg::Random random, const Ids& result);
+
+// adamw.cu
+struct OptimizerState {
+  Floats weights;
+  Halves rounded_weights;
+  Floats grads;
+  Floats mean;
+  Floats variance;
+};
+/// Clips the gradients by their norm, and updates every weight. The first `undecayed` do not decay.
+void adamw(sg::Queue& q, const OptimizerState& state, std::int64_t undecayed, const Recipe& recipe,
+           const Floats& rate, const sg::Tensor<std::int64_t>& iteration);
+
+// linear.cpp
+/// Matrix products through cuBLASLt, with fp32 sums. Weights are `[out, in]`.
+class Linear {
+ public:
+  Linear();
+  Linear(const Linear&) = delete;
+  Linear& operator=(const Linear&) = delete;
+  ~Linear();
+
+  /// `bias` may be empty.
+  Halves forward(sg::Queue& q, const Halves& in, const Halves& weight, const Halves& bias,
+                 const char* name);
+  /// Stores the weight's gradient, and returns that of the input.
+  Halves backward(sg::Queue& q, const Halves& grad, Halves in, const Halves& weight,
+                  const Floats& weight_grad, Store store);
+
+ private:
+  class Products;
+  std::unique_ptr<Products> products_;
+};
+
+}  // namespace train

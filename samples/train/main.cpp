@@ -1,0 +1,93 @@
+// stepgraph-train: a GPT trainer in which each whole iteration is one CUDA graph.
+#include <fmt/format.h>
+
+#include <cstdio>
+#include <exception>
+
+#include "batches.hpp"
+#include "drivers.hpp"
+#include "generate.hpp"
+#include "gpt.hpp"
+
+namespace train {
+namespace {
+
+template <class Driver>
+MemoryFigures run_loop(sg::Context& gpu, const Options& options, Gpt& model, Batches& batches,
+                       Monitor& monitor) {
+  const Recipe& recipe = options.recipe;
+  const int tokens = options.config.tokens();
+  Driver driver{gpu, options};
+  typename Driver::Input batch{driver.runtime(), {recipe.micro_batches, 2, tokens}, "batch"};
+  typename Driver::Input val_batch{driver.runtime(), {2, tokens}, "validation batch"};
+  typename Driver::Value rate{driver.runtime(), "learning rate"};
+  typename Driver::Output loss{driver.runtime(), "loss"};
+  typename Driver::Output val_loss{driver.runtime(), "validation loss"};
+
+  auto training = driver.make_step("step", [&](sg::Queue& q, const auto& iteration, auto random) {
+    sg::copy(q, loss.tensor(), model.backpropagate(q, batch.tensor(), random));
+    model.update(q, recipe, rate.tensor(), iteration);
+  });
+  auto validation = driver.make_step("validate", [&](sg::Queue& q, const auto&, auto) {
+    sg::copy(q, val_loss.tensor(), model.evaluate(q, val_batch.tensor()));
+  });
+
+  monitor.restart_clock();
+  for (std::int64_t done = 1; done <= recipe.steps; ++done) {
+    batch.set(batches.training(done - 1));
+    rate.set(recipe.rate_at(done - 1));
+    training.run();
+
+    if (!monitor.ends_window(done)) continue;
+    for (const auto [step, value] : loss.flush()) monitor.add_loss(step, value);
+    monitor.end_window(done);
+
+    if (!monitor.wants_validation(done)) continue;
+    for (int i = 0; i < batches.validation_count(); ++i) {
+      val_batch.set(batches.validation(i));
+      validation.run();
+    }
+    double total = 0;
+    for (const auto result : val_loss.flush()) total += result.value;
+    monitor.add_validation(done, total / batches.validation_count());
+  }
+  return driver.finish(training);
+}
+
+void run(Options options, Monitor::Clock::time_point process_start) {
+  const Corpus corpus{options.data, options.format, options.vocabulary};
+  fit_vocabulary(options.config, corpus.vocabulary());
+  Batches batches{corpus, options.config, options.recipe.micro_batches, options.seed,
+                  options.validation_batches};
+  std::vector<int> prompt = corpus.encode(options.prompt);
+  if (prompt.empty()) corpus.read(0, {&prompt.emplace_back(), 1});
+
+  sg::Context gpu{options.device};
+  Gpt model{gpu, options.config, options.seed};
+  fmt::print("{}: {} parameters; {} tokens with a vocabulary of {}\n", options.preset,
+             model.parameters().size, corpus.size(), corpus.vocabulary());
+  Monitor monitor{options, process_start};
+  const auto loop = options.mode == "plain-graph" ? run_loop<PlainDriver> : run_loop<LibraryDriver>;
+  const MemoryFigures memory = loop(gpu, options, model, batches, monitor);
+  monitor.finish(gpu.download(model.state().weights), memory);
+
+  if (options.sample_tokens == 0) return;
+  fmt::print("\n{}\n", corpus.decode(generate(gpu, model, options, corpus.vocabulary(), prompt)));
+}
+
+}  // namespace
+}  // namespace train
+
+int main(int argc, char** argv) {
+  const auto process_start = train::Monitor::Clock::now();
+  try {
+    const auto parsed = train::parse_options(argc, argv);
+    if (const int* exit_code = std::get_if<int>(&parsed)) return *exit_code;
+    train::run(std::get<train::Options>(parsed), process_start);
+    return 0;
+  } catch (const std::exception& error) {
+    std::fflush(stdout);
+    std::fprintf(stderr, "stepgraph-train: %s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,119 @@
+#include "monitor.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+
+namespace train {
+namespace {
+
+/// FNV-1a over 32-bit words, with a rotation so that high bits reach low ones.
+std::string hash_of(std::span<const float> weights) {
+  std::uint64_t hash = 0xcbf29ce484222325U;
+  for (const float weight : weights) {
+    hash = std::rotl((hash ^ std::bit_cast<std::uint32_t>(weight)) * 0x100000001b3U, 23);
+  }
+  return fmt::format("{:016x}", hash);
+}
+
+double tokens_per_second(const Options& options, double ms_per_step) {
+  return 1e3 * options.config.tokens() * options.recipe.micro_batches / ms_per_step;
+}
+
+}  // namespace
+
+Monitor::Monitor(const Options& options, Clock::time_point process_start)
+    : options_{options}, process_start_{process_start}, window_start_{Clock::now()} {}
+
+bool Monitor::wants_validation(std::int64_t done) const {
+  return done == options_.recipe.steps ||
+         (options_.validate_every > 0 && done % options_.validate_every == 0);
+}
+
+bool Monitor::ends_window(std::int64_t done) const {
+  const std::int64_t window = std::clamp<std::int64_t>(options_.recipe.steps / 10, 1, 50);
+  return done == opening_steps || done % window == 0 || done % options_.log_every == 0 ||
+         wants_validation(done);
+}
+
+void Monitor::add_loss(std::int64_t step, float loss) {
+  if (!std::isfinite(loss)) {
+    throw std::runtime_error{
+        fmt::format("the loss is {} at step {}; try a lower --learning-rate", loss, step + 1)};
+  }
+  loss_total_ += loss;
+  ++loss_count_;
+}
+
+void Monitor::end_window(std::int64_t done, Clock::time_point now) {
+  const double ms = std::chrono::duration<double, std::milli>{now - window_start_}.count() /
+                    static_cast<double>(done - window_first_);
+  if (window_first_ >= opening_steps) {
+    window_ms_.push_back(ms);
+  } else {
+    opening_ms_ = ms;
+    first_replay_seconds_ = std::chrono::duration<double>{now - process_start_}.count();
+  }
+  window_first_ = done;
+  window_start_ = now;
+
+  const std::int64_t steps = options_.recipe.steps;
+  if (done % options_.log_every != 0 && done != steps) return;
+  train_loss_ = loss_total_ / static_cast<double>(loss_count_);
+  loss_total_ = 0;
+  loss_count_ = 0;
+  const std::int64_t left = std::llround(static_cast<double>(steps - done) * ms / 1e3);
+  fmt::print("step {:>{}}/{}  loss {:.4f}  {:.3f} ms/step  {:.0f} tokens/s  {}:{:02}:{:02} left\n",
+             done, fmt::formatted_size("{}", steps), steps, train_loss_, ms,
+             tokens_per_second(options_, ms), left / 3600, left / 60 % 60, left % 60);
+  std::fflush(stdout);
+}
+
+void Monitor::add_validation(std::int64_t done, double loss) {
+  if (!std::isfinite(loss)) {
+    throw std::runtime_error{fmt::format("the validation loss is {} at step {}", loss, done)};
+  }
+  val_loss_ = loss;
+  best_val_loss_ = std::min(loss, best_val_loss_.value_or(loss));
+  fmt::print("step {}  validation loss {:.4f}\n", done, loss);
+  std::fflush(stdout);
+  restart_clock();
+}
+
+double Monitor::ms_per_step() const {
+  if (window_ms_.empty()) return opening_ms_;
+  std::vector<double> sorted = window_ms_;
+  std::ranges::sort(sorted);
+  return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
+}
+
+void Monitor::finish(std::span<const float> weights, const MemoryFigures& memory) const {
+  const double best = best_val_loss_.value_or(val_loss_);
+  fmt::print("{} in {} mode: {:.3f} ms/step, validation loss {:.4f} (best {:.4f})\n",
+             options_.preset, options_.mode, ms_per_step(), val_loss_, best);
+  if (options_.summary.empty()) return;
+  const nlohmann::ordered_json summary{{"preset", options_.preset},
+                                       {"mode", options_.mode},
+                                       {"steps", options_.recipe.steps},
+                                       {"parameters", weights.size()},
+                                       {"ms_per_step", ms_per_step()},
+                                       {"tokens_per_s", tokens_per_second(options_, ms_per_step())},
+                                       {"first_replay_s", first_replay_seconds_},
+                                       {"train_loss", train_loss_},
+                                       {"val_loss", val_loss_},
+                                       {"best_val_loss", best},
+                                       {"weights_hash", hash_of(weights)},
+                                       {"live_peak_bytes", memory.live_peak_bytes},
+                                       {"reserved_bytes", memory.reserved_bytes}};
+  std::ofstream file{options_.summary};
+  file << summary.dump(2) << '\n';
+  file.close();
+  if (!file) throw std::runtime_error{"could not write " + options_.summary};
+}
+
+}  // namespace train

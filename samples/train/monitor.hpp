@@ -1,0 +1,62 @@
+// Progress lines, timing, and the summary of a run.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "options.hpp"
+
+namespace train {
+
+struct MemoryFigures {
+  std::size_t live_peak_bytes = 0;
+  std::size_t reserved_bytes = 0;
+};
+
+/// The host runs ahead of the GPU, so one step's wall time says little. Steps are timed in short
+/// windows instead, each of which ends when its last loss has arrived.
+class Monitor {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  /// The warm-up and the capture, which are not steady.
+  static constexpr std::int64_t opening_steps = 4;
+
+  /// `options` must outlive the monitor.
+  Monitor(const Options& options, Clock::time_point process_start);
+
+  /// These take the number of steps done so far.
+  bool ends_window(std::int64_t done) const;
+  bool wants_validation(std::int64_t done) const;
+
+  /// Throws for a loss that is not finite.
+  void add_loss(std::int64_t step, float loss);
+  void end_window(std::int64_t done, Clock::time_point now = Clock::now());
+  void add_validation(std::int64_t done, double loss);
+  /// Leaves the time since the last window's end out of the next one.
+  void restart_clock(Clock::time_point now = Clock::now()) { window_start_ = now; }
+
+  /// The median over the steady windows, or over all in a run too short to have any.
+  double ms_per_step() const;
+  /// Prints the closing line, and writes the summary file if one was asked for.
+  void finish(std::span<const float> weights, const MemoryFigures& memory) const;
+
+ private:
+  const Options& options_;
+  Clock::time_point process_start_;
+  Clock::time_point window_start_;
+  std::int64_t window_first_ = 0;
+  double opening_ms_ = 0;
+  double first_replay_seconds_ = 0;
+  std::vector<double> window_ms_;
+  double loss_total_ = 0;
+  std::int64_t loss_count_ = 0;
+  double train_loss_ = 0;
+  double val_loss_ = 0;
+  std::optional<double> best_val_loss_;
+};
+
+}  // namespace train

@@ -1,0 +1,130 @@
+#include "options.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <filesystem>
+#include <map>
+
+namespace train {
+namespace {
+
+/// The build writes it beside the libraries.
+std::string default_corpus() {
+  std::error_code ignored;
+  const auto program = std::filesystem::read_symlink("/proc/self/exe", ignored);
+  return program.parent_path().parent_path() / "lib/stepgraph/corpus.txt";
+}
+
+/// Unlike CLI::Range, this refuses NaN, and keeps the help text short.
+CLI::Validator between(double low, double high) {
+  return {[=](std::string& text) {
+            double value = 0;
+            if (CLI::detail::lexical_cast(text, value) && value >= low && value <= high) {
+              return std::string{};
+            }
+            return fmt::format("'{}' is not a number from {} to {}", text, low, high);
+          },
+          ""};
+}
+
+/// Finds out now, not after hours of training, that a result cannot be written.
+CLI::Validator writable() {
+  return {[](std::string& path) {
+            std::error_code ignored;
+            const auto folder = std::filesystem::absolute(path, ignored).parent_path();
+            const bool exists = access(path.c_str(), F_OK) == 0;
+            const bool can_write = !std::filesystem::is_directory(path, ignored) &&
+                                   access(exists ? path.c_str() : folder.c_str(), W_OK) == 0;
+            return can_write ? std::string{} : fmt::format("cannot write {}", path);
+          },
+          ""};
+}
+
+}  // namespace
+
+std::variant<Options, int> parse_options(int argc, const char* const* argv) {
+  constexpr double many = 1e15;
+  Options options;
+  std::string format = "auto";
+  std::optional<std::int64_t> steps;
+  std::optional<int> batch;
+  std::optional<float> rate;
+  const std::map<std::string, Format> formats{{"auto", Format::automatic},
+                                              {"text", Format::text},
+                                              {"llm.c", Format::llmc},
+                                              {"nanogpt", Format::nanogpt}};
+
+  CLI::App app{"Trains a GPT, with each whole iteration replayed as one CUDA graph.",
+               "stepgraph-train"};
+  app.set_version_flag("--version", "stepgraph-train " STEPGRAPH_VERSION);
+  app.failure_message([](const CLI::App*, const CLI::Error& error) {
+    return fmt::format("stepgraph-train: {}\n", error.what());
+  });
+  const auto with_default = [&](const char* name, auto& value, const char* help) {
+    return app.add_option(name, value, help)->capture_default_str();
+  };
+  const auto file = [&](const char* name, std::string& path, const char* help) {
+    return app.add_option(name, path, help)->type_name("FILE");
+  };
+
+  file("--data", options.data, "Text, or llm.c or nanoGPT tokens (default: stepgraph's own text)");
+  with_default("--data-format", format, "auto takes a headerless .bin file as nanogpt")
+      ->transform(CLI::IsMember(formats, CLI::ignore_case));
+  app.add_option("--vocab", options.vocabulary, "A token file's vocabulary (default: by format)")
+      ->check(between(1, 1 << 20));
+  with_default("--preset", options.preset, "The model's size")
+      ->transform(CLI::IsMember({"tiny", "small", "gpt2"}, CLI::ignore_case));
+  with_default("--mode", options.mode, "plain-graph captures with bare CUDA calls")
+      ->transform(CLI::IsMember({"graph", "plain-graph", "eager"}, CLI::ignore_case));
+  app.add_option("--steps", steps, "Optimizer steps (default: by preset)")->check(between(1, many));
+  with_default("--seed", options.seed, "For weights, batches and dropout")->check(between(0, 2e19));
+  with_default("--dropout", options.config.dropout, "Dropout probability")->check(between(0, .99));
+  app.add_option("--batch", batch, "Sequences in a micro-batch (default: by preset)")
+      ->check(between(1, 4096));
+  with_default("--accumulate", options.recipe.micro_batches, "Micro-batches in a step")
+      ->check(between(1, 1024));
+  app.add_option("--learning-rate", rate, "The schedule's peak (default: by preset)")
+      ->check(between(0, 1e3));
+  with_default("--warmup-steps", options.recipe.warm_up_steps, "Steps until the peak rate")
+      ->check(between(0, many));
+  with_default("--val-every", options.validate_every, "Steps between validations; 0: at the end")
+      ->check(between(0, many));
+  with_default("--val-batches", options.validation_batches, "At most this many in a validation")
+      ->check(between(1, 1e9));
+  with_default("--log-every", options.log_every, "Steps between progress lines")
+      ->check(between(1, many));
+  with_default("--sample", options.sample_tokens, "Tokens to generate after training")
+      ->check(between(0, 1e9));
+  app.add_option("--prompt", options.prompt, "What the sample starts with");
+  with_default("--temperature", options.temperature, "Of the sample; 0 takes the likeliest token")
+      ->check(between(0, 1e3));
+  with_default("--device", options.device, "The GPU to use")->check(between(0, 255));
+  file("--summary", options.summary, "Write the run's figures as JSON")->check(writable());
+  file("--dot", options.dot, "Write the training graph for Graphviz")->check(writable());
+
+  try {
+    app.parse(argc, argv);
+    if (!options.dot.empty() && options.mode != "graph") {
+      throw CLI::ValidationError{"--dot needs --mode graph"};
+    }
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+
+  Preset preset = preset_named(options.preset);
+  preset.config.dropout = options.config.dropout;
+  preset.config.batch = batch.value_or(preset.config.batch);
+  preset.recipe.steps = steps.value_or(preset.recipe.steps);
+  preset.recipe.peak_rate = rate.value_or(preset.recipe.peak_rate);
+  preset.recipe.micro_batches = options.recipe.micro_batches;
+  preset.recipe.warm_up_steps = options.recipe.warm_up_steps;
+  options.config = preset.config;
+  options.recipe = preset.recipe;
+  options.format = formats.at(format);
+  if (options.data.empty()) options.data = default_corpus();
+  return options;
+}
+
+}  // namespace train

@@ -1,0 +1,37 @@
+// The command line of stepgraph-train.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "config.hpp"
+#include "corpus.hpp"
+
+namespace train {
+
+struct Options {
+  std::string data;
+  Format format = Format::automatic;
+  std::optional<int> vocabulary;
+  std::string preset = "tiny";
+  Config config;
+  Recipe recipe;
+  std::string mode = "graph";
+  std::uint64_t seed = 1;
+  int device = 0;
+  std::int64_t log_every = 100;
+  std::int64_t validate_every = 250;
+  int validation_batches = 200;
+  int sample_tokens = 0;
+  std::string prompt;
+  float temperature = 0.8F;
+  std::string summary;
+  std::string dot;
+};
+
+/// Returns the options, or an exit code after it has printed help, the version or an error.
+std::variant<Options, int> parse_options(int argc, const char* const* argv);
+
+}  // namespace train

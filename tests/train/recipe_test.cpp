@@ -1,0 +1,49 @@
+#include "monitor.hpp"
+#include "support/catch.hpp"
+
+using namespace train;
+
+TEST_CASE("the rate warms up and then falls along a cosine to a tenth") {
+  const Recipe recipe{.steps = 2100, .peak_rate = 1e-3F};
+  CHECK(recipe.rate_at(0) == Approx(1e-5));
+  CHECK(recipe.rate_at(99) == Approx(1e-3));
+  CHECK(recipe.rate_at(1100) == Approx(5.5e-4));
+  CHECK(recipe.rate_at(2100) == Approx(1e-4));
+}
+
+TEST_CASE("gpt2 keeps its rows and the other presets fit the data") {
+  Config tiny = preset_named("tiny").config;
+  Config gpt2 = preset_named("gpt2").config;
+  fit_vocabulary(tiny, 65);
+  fit_vocabulary(gpt2, 65);
+  CHECK(tiny.rows() == 128);
+  CHECK(gpt2.rows() == 50304);
+  CHECK_THROWS_WITH(fit_vocabulary(gpt2, 128256), mentions("holds at most 50304"));
+}
+
+TEST_CASE("flags override the preset") {
+  const char* words[] = {"train", "--preset", "Small", "--steps",      "7", "--dropout",
+                         "0.2",   "--batch",  "3",     "--accumulate", "2"};
+  const Options options = std::get<Options>(parse_options(std::size(words), words));
+  CHECK(options.config.width == 384);
+  CHECK(options.config.batch == 3);
+  CHECK(options.config.dropout == 0.2F);
+  CHECK(options.recipe.steps == 7);
+  CHECK(options.recipe.micro_batches == 2);
+}
+
+TEST_CASE("the time of a step is the median of steady windows") {
+  using std::chrono::milliseconds;
+  Options options;
+  options.recipe.steps = 1000;
+  const auto start = Monitor::Clock::now();
+  Monitor monitor{options, start};
+  monitor.restart_clock(start);
+  monitor.end_window(4, start + milliseconds{900});
+  monitor.end_window(14, start + milliseconds{920});
+  monitor.restart_clock(start + milliseconds{5000});
+  monitor.end_window(24, start + milliseconds{5030});
+  monitor.end_window(34, start + milliseconds{6000});
+  CHECK(monitor.ms_per_step() == Approx(3));
+  CHECK_THROWS_WITH(monitor.add_loss(41, NAN), mentions("at step 42"));
+}

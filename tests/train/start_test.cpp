@@ -1,0 +1,34 @@
+#include <algorithm>
+
+#include "support/catch.hpp"
+#include "support/program.hpp"
+
+namespace {
+Outcome train_without_gpu(const std::string& arguments) {
+  return run_command("CUDA_VISIBLE_DEVICES= " + program("stepgraph-train") + " " + arguments);
+}
+}  // namespace
+
+TEST_CASE("the trainer gives help and its version with no GPU") {
+  const Outcome help = train_without_gpu("--help");
+  CHECK(help.exit_code == 0);
+  CHECK_THAT(help.output, mentions("--preset") && mentions("plain-graph"));
+  CHECK(train_without_gpu("--version").output == "stepgraph-train " STEPGRAPH_VERSION "\n");
+}
+
+TEST_CASE("the trainer stops with one line that says why") {
+  const auto [arguments, code, reason] = GENERATE(table<std::string, int, std::string>({
+      {"", 1, "no usable GPU"},
+      {"--preset huge", 2, "--preset"},
+      {"--dropout nan", 2, "--dropout: 'nan' is not a number from 0 to 0.99"},
+      {"--steps 0", 2, "--steps"},
+      {"--summary /no/such/folder/run.json", 2, "cannot write"},
+      {"--data /no/such/file", 1, "/no/such/file: No such file"},
+      {"--data /dev/null", 1, "not a file"},
+      {"--prompt '\x01'", 1, "lacks byte 0x01"},
+  }));
+  const Outcome outcome = train_without_gpu(arguments);
+  CHECK(outcome.exit_code == code);
+  CHECK_THAT(outcome.output, mentions(reason));
+  CHECK(std::ranges::count(outcome.output, '\n') == 1);
+}
