@@ -136,12 +136,12 @@ void derive(Call& call, std::uint64_t derived, CUgraph graph) {
 }
 
 // In the statements, `p` is the function's parameters, `c` the call and `e` its event.
-#define READ(function, event_kind, ...) \
-  table[#function] = [](const void* parameters, Call& c) { \
+#define READ(function, event_kind, ...)                                                  \
+  table[#function] = [](const void* parameters, Call& c) {                               \
     [[maybe_unused]] const auto& p = *static_cast<const function##_params*>(parameters); \
-    [[maybe_unused]] Event& e = c.event; \
-    e.kind = Kind::event_kind; \
-    __VA_ARGS__; \
+    [[maybe_unused]] Event& e = c.event;                                                 \
+    e.kind = Kind::event_kind;                                                           \
+    __VA_ARGS__;                                                                         \
   }
 
 void add_operations(Table& table) {

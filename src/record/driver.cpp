@@ -113,9 +113,9 @@ std::optional<Allocation> DriverQueries::allocation(CUcontext context, std::uint
   unsigned managed = 0;
   Allocation mapping;
   ask(context, [&] {
-    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                     CU_POINTER_ATTRIBUTE_RANGE_SIZE,       CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                     CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
                      CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
     std::array<void*, 7> values{&type,        &managed,         &found.device, &found.address,
                                 &found.bytes, &mapping.address, &mapping.bytes};

@@ -1,5 +1,8 @@
 #include "record/host_buffers.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <functional>
 #include <string_view>
@@ -17,6 +20,10 @@ std::uint64_t fingerprint(std::uint64_t address, std::uint64_t bytes) {
   const auto hash = [](std::uint64_t first, std::uint64_t size) {
     return std::hash<std::string_view>{}({reinterpret_cast<const char*>(first), size});
   };
+  // A program may release memory that it has registered, without unregistering it.
+  static const auto page_size = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  const std::uint64_t lead = address % page_size;
+  if (msync(reinterpret_cast<void*>(address - lead), lead + bytes, MS_ASYNC) != 0) return 0;
   if (bytes <= samples * sample_bytes) return hash(address, bytes);
   std::uint64_t result = 0;
   for (std::uint64_t i = 0; i < samples; ++i) {
@@ -46,9 +53,10 @@ void HostBuffers::forget(std::uint64_t address, std::uint64_t bytes) {
   std::erase_if(buffers_, [&](const Buffer& buffer) { return buffer.address - address < bytes; });
 }
 
-std::vector<trace::Event> HostBuffers::changes() {
+std::vector<trace::Event> HostBuffers::changes(bool all, std::uint64_t also) {
   std::vector<trace::Event> events;
   for (Buffer& buffer : buffers_) {
+    if (!all && !buffer.captured && also - buffer.address >= buffer.bytes) continue;
     const std::uint64_t now = fingerprint(buffer.address, buffer.bytes);
     if (now == buffer.fingerprint) continue;
     buffer.fingerprint = now;

@@ -15,8 +15,9 @@ class HostBuffers {
   void watch(std::uint64_t address, std::uint64_t bytes, bool captured);
   /// Must be called before the memory goes away.
   void forget(std::uint64_t address, std::uint64_t bytes);
-  /// One host_write event for each range that differs from when it was last looked at.
-  std::vector<trace::Event> changes();
+  /// One host_write event for each range that differs from when it was last looked at: of all,
+  /// or else of those that are captured or hold the address `also`.
+  std::vector<trace::Event> changes(bool all, std::uint64_t also);
 
  private:
   struct Buffer {

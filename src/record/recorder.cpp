@@ -183,8 +183,9 @@ void Recorder::on_enter(const Function& function, const CUpti_CallbackData& data
   } else if (name.find("Synchronize") != name.npos || name.find("Query") != name.npos) {
     const std::lock_guard lock{mutex_};
     report_host_writes();
-  } else if (name.starts_with("cuCtxDestroy") || name.starts_with("cuDevicePrimaryCtxRe")) {
-    if (name.starts_with("cuDevicePrimaryCtxRetain")) return;
+  } else if (name.starts_with("cuStreamBeginCapture")) {
+    settle_host_writes();
+  } else if (name.starts_with("cuCtxDestroy") || name.starts_with("cuDevicePrimaryCtxReset")) {
     const std::lock_guard lock{mutex_};
     host_buffers_ = {};  // A context takes its pinned memory with it.
   }
@@ -276,9 +277,10 @@ void Recorder::describe_copy(Event& copy, CUcontext context) {
   copy.memory = kind_at(copy.address);
   copy.source_memory = kind_at(copy.source);
   if (copy.source_memory != Memory::pinned) return;
-  report_host_writes();
+  report_host_writes(false, copy.source);
   const Allocation& source = *memory_.find(copy.source);
-  host_buffers_.watch(copy.source, std::min(copy.bytes, source.address + source.bytes - copy.source),
+  host_buffers_.watch(copy.source,
+                      std::min(copy.bytes, source.address + source.bytes - copy.source),
                       open_captures_ > 0);
 }
 
@@ -305,8 +307,8 @@ void Recorder::track(const Event& event) {
   }
 }
 
-void Recorder::report_host_writes() {
-  for (const Event& write : host_buffers_.changes()) sink_(write);
+void Recorder::report_host_writes(bool all, std::uint64_t also) {
+  for (const Event& write : host_buffers_.changes(all, also)) sink_(write);
 }
 
 int Recorder::device_of(CUcontext context) {
@@ -320,9 +322,12 @@ void Recorder::add(Event event, bool with_stack) {
   stamp(event);
   if (with_stack) event.stack = stacks_.sample();
   const std::lock_guard lock{mutex_};
-  // Writes that came before a step must not be taken for its own.
-  if (event.kind == Kind::range_begin || event.kind == Kind::step_begin) report_host_writes();
   sink_(event);
+}
+
+void Recorder::settle_host_writes() {
+  const std::lock_guard lock{mutex_};
+  report_host_writes(true);
 }
 
 void Recorder::add_memory(const Allocation& found) {

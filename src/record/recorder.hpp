@@ -50,6 +50,8 @@ class Recorder {
 
   /// Records an event that is no driver call, as made by the calling thread.
   void add(trace::Event event, bool with_stack);
+  /// Records the host's writes so far, so that a step which begins next is not blamed for them.
+  void settle_host_writes();
   /// Records `found` as memory that exists.
   void add_memory(const Allocation& found);
   /// Records all known memory again, for a listener that has just joined.
@@ -75,7 +77,7 @@ class Recorder {
   const Allocation* find_memory(std::uint64_t address, CUcontext context);
   void remember_memory(const Allocation& found);
   void track(const trace::Event& event);
-  void report_host_writes();
+  void report_host_writes(bool all = false, std::uint64_t also = 0);
   int device_of(CUcontext context);
 
   Sink sink_;

@@ -32,9 +32,7 @@ struct Watcher {
   Recorder recorder{[this](const Event& event) {
     const std::lock_guard lock{events_mutex};
     for (const auto& events : listeners) {
-      if (!addressee || addressee == events.get() || event.kind == Kind::host_write) {
-        events->push_back(event);
-      }
+      if (!addressee || addressee == events.get()) events->push_back(event);
     }
   }};
 };
@@ -92,6 +90,7 @@ void Watch::begin_step(std::string name, CUstream_st* stream) {
   Event event;
   event.kind = Kind::step_begin;
   event.text = std::move(name);
+  if (events_) watcher().recorder.settle_host_writes();
   event.stream = stream_id(reinterpret_cast<std::uintptr_t>(stream), false);
   add_for(events_.get(), std::move(event));
 }

@@ -42,7 +42,8 @@ class Watch {
   const Attachment& attachment() const { return attachment_; }
   bool attached() const { return attachment_.availability == Availability::attached; }
 
-  /// Call these on the thread that runs the step. For a capture, put them outside its begin and end.
+  /// Call these on the thread that runs the step. For a capture, put them outside its begin and
+  /// end.
   void begin_step(std::string name, CUstream_st* stream);
   void end_step();
 

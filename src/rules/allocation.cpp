@@ -28,7 +28,8 @@ std::string offence(const Step& step, const Call& call) {
   if (call.kind == Kind::allocate) {
     return fmt::format("allocates {} bytes of {}", call.bytes, memory);
   }
-  return call.address != 0 || was_refused(call) ? fmt::format("frees {}", memory) : "";
+  if (call.address != 0) return fmt::format("frees {}", memory);
+  return was_refused(call) ? "initialises a library" : "";  // They start CUDA by freeing null.
 }
 
 }  // namespace

@@ -49,9 +49,10 @@ void report_failure(const Step& step, const Event& end, Findings& findings) {
   if (at.result == wrong_thread) rule = Rule::other_thread;
   if (at.stream == trace::legacy_stream) rule = Rule::legacy_stream;
   if (!at.hit_capture()) return;
-  findings.add(at, {rule, Level::error,
-                    fmt::format("the capture fails at {} with CUDA error {}", describe(at), at.result),
-                    "no graph is made", "look at this call and at the one before it"});
+  findings.add(at,
+               {rule, Level::error,
+                fmt::format("the capture fails at {} with CUDA error {}", describe(at), at.result),
+                "no graph is made", "look at this call and at the one before it"});
 }
 
 }  // namespace

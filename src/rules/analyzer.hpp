@@ -74,8 +74,8 @@ class Analyzer {
   Graphs graphs_;
   StepCounts counts_;
   std::uint64_t last_call_ = 0;
-  std::map<std::uint32_t, OpenStep> steps_;     // By thread.
-  std::map<std::uint32_t, OpenStep> captures_;  // By thread.
+  std::map<std::uint32_t, OpenStep> steps_;              // By thread.
+  std::map<std::uint32_t, OpenStep> captures_;           // By thread.
   std::map<std::pair<std::string, int>, Track> tracks_;  // By name and device.
   Track* warm_up_ = nullptr;  // That of the last eager step, until a capture follows it.
   Findings eager_findings_;

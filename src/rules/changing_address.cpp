@@ -68,7 +68,8 @@ void vote(const Move& move, Verdict verdict) {
 }
 
 /// A pointer that walks through an array, such as a data set. A pool's addresses recur instead.
-bool advances_evenly(const std::vector<std::uint64_t>& addresses) {
+bool advances_evenly(const std::vector<std::uint64_t>& addresses, const Region& array) {
+  if (addresses[0] - array.address >= array.bytes) return false;
   for (std::size_t i = 2; i < addresses.size(); ++i) {
     if (addresses[i] - addresses[i - 1] != addresses[1] - addresses[0]) return false;
   }
@@ -81,7 +82,9 @@ void weigh_moved_addresses(const Comparison& comparison) {
   // Pointers that moved by the same distance between the same allocations are into one buffer.
   std::map<std::tuple<std::uint64_t, std::uint64_t, std::uint64_t>, std::vector<Move>> buffers;
   std::vector<Move> firsts;
+  bool after_graph = false;  // What a graph writes is not known, so no later use is the first.
   for (const auto& [slot, later] : comparison.pairs) {
+    after_graph |= later->kind == trace::Kind::graph_launch;
     for (const Pointer& after : later->pointers) {
       const Pointer* before = slot->latest.pointer_at(after.offset);
       if (!before || before->address == after.address) continue;
@@ -90,7 +93,10 @@ void weigh_moved_addresses(const Comparison& comparison) {
           is_made_in_step(*before, comparison.earlier_born)) {
         vote(move, &Moves::temporary);
       } else if (before->block || after.block) {
-        vote(move, before->block && after.block ? &Moves::lasting : &Moves::temporary);
+        const Verdict older = may_be_stale(*later, after) ? &Moves::carried : &Moves::lasting;
+        vote(move, before->block && after.block ? older : &Moves::temporary);
+      } else if (after_graph) {
+        vote(move, &Moves::temporary);
       } else {
         auto& uses = buffers[{before->allocation.born, after.allocation.born,
                               after.address - before->address}];
@@ -114,8 +120,8 @@ void check_changing_address(const Slot& slot, Scrutiny scrutiny, Findings& findi
     // What stands in an unused slot of a struct changes along with the garbage around it.
     const auto word = slot.words.find(offset);
     if (!pointer || (word != slot.words.end() && word->second.held_other)) continue;
-    const bool sure = moves.lasting > 0 || (moves.carried >= 2 && moves.unclear == 0) ||
-                      advances_evenly(moves.addresses);
+    const bool sure = moves.lasting > 0 || (moves.carried >= 3 && moves.unclear == 0) ||
+                      advances_evenly(moves.addresses, pointer->allocation);
     findings.add(
         slot.latest,
         {Rule::changing_address,

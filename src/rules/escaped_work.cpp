@@ -47,10 +47,10 @@ void check_escaped_work(const Step& step, Findings& findings) {
 
 void check_empty_graph(const Graph& graph, Findings& findings) {
   if (!graph.capture->empty) return;
-  findings.add(graph.capture->begin,
-               {Rule::escaped_work, Level::error, "the capture that begins here holds no work",
-                "replaying it does nothing",
-                "launch the step's work on the stream that is being captured"});
+  findings.add(
+      graph.capture->begin,
+      {Rule::escaped_work, Level::error, "the capture that begins here holds no work",
+       "replaying it does nothing", "launch the step's work on the stream that is being captured"});
 }
 
 }  // namespace stepgraph::rules

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <set>
 
 namespace stepgraph::rules {
 namespace {
@@ -28,6 +29,14 @@ bool is_small_integer(std::uint64_t bits, std::uint32_t size) {
   return as_integer(bits, size) > -limit && as_integer(bits, size) < limit;
 }
 
+bool has_few_digits(std::uint64_t bits, std::uint32_t size, int digits) {
+  const double value = as_floating(bits, size);
+  if (!std::isnormal(value)) return value == 0;
+  const double unit = std::pow(10.0, std::floor(std::log10(std::abs(value))) + 1 - digits);
+  const double error = std::abs(std::round(value / unit) * unit - value);
+  return error <= std::abs(value) * (size == 4 ? 1.2e-7 : 1e-15);  // About one rounding.
+}
+
 bool are_like_floats(Values values, std::uint32_t size) {
   double least = std::numeric_limits<double>::max();
   double most = 0;
@@ -41,13 +50,23 @@ bool are_like_floats(Values values, std::uint32_t size) {
   return least >= 1e-20 && most <= 1e12 && most <= least * 1e7;
 }
 
-/// Addresses are aligned, or have a flag written over their low byte; their other bits are busy.
-/// The low bits of a computed float vary, unless it is a round number whose middle bits are zero.
+/// Addresses are aligned, or have a flag written over their low bytes; their other bits are busy.
+/// The low bits of a computed float vary, unless it is a round number such as 0.375.
 bool are_like_address_halves(Values values) {
   const auto all = [&](auto holds) { return std::ranges::all_of(values, holds); };
-  if (all([](std::uint64_t bits) { return (bits & 0xfff) == 0; })) return false;
-  return all([](std::uint64_t bits) { return bits % 8 == 0 || is_small_integer(bits, 4); }) ||
-         all([&](std::uint64_t bits) { return ((bits ^ values[0]) & 0xff) == 0; });
+  const auto is_round = [](std::uint64_t bits) {
+    return (bits & 0xfffff) == 0 || ((bits & 0xfff) == 0 && has_few_digits(bits, 4, 5));
+  };
+  if (all(is_round)) return false;
+  std::size_t aligned = 0;
+  std::size_t same_low_byte = 0;
+  for (const std::uint64_t bits : values) {
+    if (is_round(bits) && bits != 0) continue;
+    if (bits % 8 == 0 || is_small_integer(bits, 4)) ++aligned;
+    if (((bits ^ values.back()) & 0xff) == 0) ++same_low_byte;
+  }
+  return 3 * std::max(aligned, same_low_byte) >= 2 * values.size() ||
+         (values.size() > 3 && all([](std::uint64_t bits) { return bits % 4 == 0; }));
 }
 
 bool is_fill_pattern(std::uint64_t bits, std::uint32_t size) {
@@ -57,11 +76,34 @@ bool is_fill_pattern(std::uint64_t bits, std::uint32_t size) {
 
 }  // namespace
 
-bool looks_like_address(std::uint64_t word) { return word >> 48 == 0 && word >> 40 >= 0x50; }
+bool are_short_decimals(Values values, std::uint32_t size) {
+  std::size_t nonzero = 0;
+  for (const std::uint64_t bits : values) {
+    const double magnitude = std::abs(as_floating(bits, size));
+    if (magnitude == 0) continue;
+    if (magnitude < 1e-9 || magnitude > 1e4 || !has_few_digits(bits, size, 3)) return false;
+    ++nonzero;
+  }
+  return nonzero >= 2 &&
+         std::ranges::any_of(values, [](std::uint64_t bits) { return (bits & 0xfff) != 0; });
+}
+
+bool keep_changing(Values values) {
+  const std::size_t distinct = std::set(values.begin(), values.end()).size();
+  return distinct >= 3 && 3 * distinct > 2 * values.size();
+}
+
+bool looks_like_address(std::uint64_t word) {
+  // Not a pair of sizes, such as 64 and 32000.
+  const bool is_pair = is_small_integer(word & 0xffffffff, 4) && (word >> 32) % 16 == 0;
+  return word >> 48 == 0 && word >> 40 >= 0x55 && !is_pair;
+}
 
 Reading read_values(Values values, std::uint32_t size) {
   const auto all = [&](auto holds) { return std::ranges::all_of(values, holds); };
-  if (all([&](std::uint64_t bits) { return is_small_integer(bits, size); })) return Reading::integer;
+  if (all([&](std::uint64_t bits) { return is_small_integer(bits, size); }))
+    return Reading::integer;
+  if (are_short_decimals(values, size)) return Reading::floating;
   if (std::ranges::any_of(values, looks_like_address) ||
       all([&](std::uint64_t bits) { return is_fill_pattern(bits, size); }) ||
       (size == 4 && are_like_address_halves(values))) {
@@ -83,16 +125,23 @@ bool has_garbage_near(const Call& call, const Field& field, std::uint32_t offset
                       std::uint32_t reach) {
   const std::uint32_t first = std::max(field.offset + 7, offset - std::min(offset, reach)) / 8 * 8;
   const std::uint32_t end = std::min(field.offset + field.size, offset + reach + 8);
-  for (std::uint32_t at = first; at + 8 <= end; at += 8) {
-    if (looks_like_address(word_at(call.arguments, at)) && !call.pointer_at(at)) return true;
+  for (std::uint32_t at = first; at + 8 <= end; at += 4) {
+    // A struct that was copied into another may have shifted its leftovers by half a word.
+    const std::uint64_t word = word_at(call.arguments, at);
+    const bool in_place = at % 8 == 0 ? !call.pointer_at(at) : word >> 40 == 0x7f;
+    if (in_place && looks_like_address(word)) return true;
   }
   return false;
 }
 
+bool may_hold_garbage(const Call& call, const Field& field) {
+  constexpr std::uint32_t roomy = 256;  // A struct of this size has arrays, and rarely fills them.
+  return field.size >= roomy || has_garbage_near(call, field, field.offset, field.size);
+}
+
 bool may_be_stale(const Call& call, const Pointer& pointer) {
   const Field* field = field_at(call, pointer.offset);
-  return field && field->type == FieldType::opaque &&
-         has_garbage_near(call, *field, pointer.offset, field->size);
+  return field && field->type == FieldType::opaque && may_hold_garbage(call, *field);
 }
 
 std::string show_values(Values values, std::uint32_t size, Reading as) {

@@ -25,6 +25,12 @@ using Values = std::span<const std::uint64_t>;
 
 Reading read_values(Values values, std::uint32_t size);
 
+/// Whether the values are like literals, such as 0.35, and not mere round bit patterns.
+bool are_short_decimals(Values values, std::uint32_t size);
+
+/// Whether there are several values and most come only once. Leftovers cycle among a few.
+bool keep_changing(Values values);
+
 /// Whether `word` lies where Linux puts stacks, heaps and mappings.
 bool looks_like_address(std::uint64_t word);
 
@@ -35,6 +41,8 @@ const trace::Field* field_at(const Call& call, std::uint32_t offset);
 /// one, so bytes near it were probably never set.
 bool has_garbage_near(const Call& call, const trace::Field& field, std::uint32_t offset,
                       std::uint32_t reach);
+
+bool may_hold_garbage(const Call& call, const trace::Field& field);
 
 /// Whether `pointer` may be a leftover in an unused part of a struct.
 bool may_be_stale(const Call& call, const Pointer& pointer);

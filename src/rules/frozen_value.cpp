@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "rules/checks.hpp"
 
@@ -20,7 +21,9 @@ struct Place {
       if (values.empty() || values.back() != part) values.push_back(part);
     }
   }
-  std::uint64_t mask() const { return (~std::uint64_t{0} >> (64 - 8 * size)) << (8 * (offset % 8)); }
+  std::uint64_t mask() const {
+    return (~std::uint64_t{0} >> (64 - 8 * size)) << (8 * (offset % 8));
+  }
   bool changed(Phase phase) const {
     return (history.changed_bits[static_cast<std::size_t>(phase)] & mask()) != 0;
   }
@@ -111,11 +114,14 @@ class Examiner {
     if (field.size == 1) return;
     if (field.size == 2) return report(place, true, Reading::noise);
     if (place.size == 8) {
+      if (place.history.held_pointer) return;
       const Reading whole = read_values(place.values, 8);
-      if (whole == Reading::garbage || place.history.held_pointer) return;
       const Place low{place.history, place.offset, 4};
-      const bool is_double = whole == Reading::floating && low.values.size() > 1 &&
-                             read_values(low.values, 4) == Reading::noise;
+      const Place high{place.history, place.offset + 4, 4};
+      const bool is_double =
+          whole == Reading::floating && (are_short_decimals(place.values, 8) ||
+                                         (low.values.size() > 1 && high.values.size() > 1 &&
+                                          read_values(low.values, 4) == Reading::noise));
       if (is_double || whole == Reading::integer) return report_opaque(field, place, whole);
     }
     for (std::uint32_t at = place.offset; at + 4 <= place.offset + place.size; at += 4) {
@@ -126,20 +132,61 @@ class Examiner {
 
   void report_opaque(const Field& field, const Place& place, Reading reading) {
     if (reading == Reading::garbage) return;
-    const bool tidy = !has_garbage_near(call_, field, place.offset, field.size) &&
-                      !has_churning_garbage(field);
+    const bool tidy = !may_hold_garbage(call_, field) && !has_churning_garbage(field);
     if (reading == Reading::floating) {
-      report(place, tidy || place.values.size() > 2, reading);
+      if (tidy || are_short_decimals(place.values, place.size)) return report(place, true, reading);
+      if (is_half_of_address(place)) return;
+      report(place, is_computed_float(place), reading);
     } else if (tidy) {
       // Padding after a flag would change only above a low byte that stays.
       const bool above_flag = (place.values[0] & 0xff) != 0 &&
                               std::ranges::all_of(place.values, [&](std::uint64_t value) {
                                 return ((value ^ place.values[0]) & 0xff) == 0;
                               });
-      report(place, reading == Reading::integer && !above_flag, reading);
-    } else if (reading == Reading::integer && !has_garbage_near(call_, field, place.offset, 16)) {
-      report(place, false, reading);
+      report(place, reading == Reading::integer && !above_flag && keep_changing(place.values),
+             reading);
+    } else if (reading == Reading::integer && keep_changing(place.values)) {
+      // Leftovers hold counters too. A functor's own members come after its arrays.
+      const bool at_tail = field.offset + field.size - place.offset <= 24;
+      if ((at_tail && field.size <= 1024) || field.size <= 64) report(place, false, reading);
     }
+  }
+
+  /// A float with stale padding above it looks the same, but is not aligned as addresses are.
+  bool is_half_of_address(const Place& place) const {
+    if (place.size == 8) return false;
+    if (place.offset % 8 != 0) return looks_like_address(word_at(call_.arguments, place.offset));
+    return std::ranges::any_of(place.history.values, looks_like_address) && are_aligned(place);
+  }
+
+  static bool are_aligned(const Place& place) {
+    const auto aligned = std::ranges::count_if(place.values, [](auto v) { return v % 4 == 0; });
+    return place.size == 4 && 4 * static_cast<std::size_t>(aligned) >= 3 * place.values.size();
+  }
+
+  /// The stricter test for a float that has garbage around it.
+  static bool is_computed_float(const Place& place) {
+    if (place.values.size() < 4 || !keep_changing(place.values) || may_be_clock(place))
+      return false;
+    if (!are_aligned(place)) return true;
+    // Round numbers, as the halves of large buffers' addresses also are. Those wander within a
+    // narrow range, while a counter or a schedule heads one way, and gets somewhere.
+    constexpr std::uint64_t doubling = 1 << 23;
+    const auto [least, most] = std::ranges::minmax(place.values);
+    return most - least >= doubling && (std::ranges::is_sorted(place.values) ||
+                                        std::ranges::is_sorted(place.values, std::greater{}));
+  }
+
+  /// Nanoseconds in a 64-bit integer can pass for a float that keeps changing.
+  static bool may_be_clock(const Place& place) {
+    const auto& words = place.history.values;
+    const auto is_narrow = [](std::uint64_t word) { return word >> 56 == 0; };
+    const auto is_epoch_time = [](std::uint64_t word) { return word >> 60 == 1; };
+    const auto high_is_zero = [](std::uint64_t word) { return word >> 32 == 0; };
+    const bool ticks = std::ranges::is_sorted(words) && (std::ranges::all_of(words, is_narrow) ||
+                                                         std::ranges::all_of(words, is_epoch_time));
+    return place.size == 4 && place.offset % 8 == 0 &&
+           (ticks || std::ranges::all_of(words, high_is_zero));
   }
 
   bool has_churning_garbage(const Field& field) const {

@@ -82,7 +82,8 @@ void Graphs::apply(const Event& event, const World& world, Findings& findings) {
     graph->second.patched = true;
   } else if (event.kind == Kind::host_write) {
     for (const auto& [handle, replayed] : graphs_) {
-      if (replayed.last_launch > host_after_) check_rewritten_host_buffer(replayed, event, findings);
+      if (replayed.last_launch > host_after_)
+        check_rewritten_host_buffer(replayed, event, findings);
     }
   }
 }

@@ -44,6 +44,9 @@ void check_host_sync(const Step& step, Findings& findings) {
                (call.memory != Memory::device || call.source_memory != Memory::device)) {
       report(call, Level::error, fmt::format("the step waits for {}", describe(call)),
              "a blocking copy is not captured, so no replay repeats it", findings);
+    } else if (is_awaited_download(step, call)) {
+      report(call, Level::error, fmt::format("the step reads {} bytes from the device", call.bytes),
+             "the host would wait for work that a capture only records", findings);
     } else if (call.kind == Kind::other && was_refused(call) &&
                call.text.find("Elapsed") != std::string::npos) {
       report(call, Level::error, fmt::format("the step reads a timer ({})", describe(call)),

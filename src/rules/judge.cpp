@@ -142,7 +142,8 @@ class Judge::Process {
   bool uses_cuda_ = false;
   Analyzer marked_;
   std::optional<StepFinder> finder_;
-  std::map<std::uint64_t, std::uint32_t> open_steps_;  // A range's id, and the thread that began it.
+  std::map<std::uint64_t, std::uint32_t>
+      open_steps_;  // A range's id, and the thread that began it.
   std::set<std::string> other_ranges_;
 };
 

@@ -21,7 +21,7 @@ struct JudgeOptions {
   /// A glob for the NVTX ranges that are steps. If this and `step_function` are empty: ranges named
   /// `step`, else captures, else the pattern of launches. step_begin and step_end always count.
   std::string step_range{};
-  std::string step_function{};  ///< A glob for a function whose calls are steps.
+  std::string step_function{};   ///< A glob for a function whose calls are steps.
   std::uint64_t skip_steps = 2;  ///< Eager steps whose first-use work is not judged.
   std::uint64_t max_steps = 0;   ///< Steps after which a process's events are ignored. 0: no limit.
   std::vector<int> ranks{};      ///< Empty: all.

@@ -19,13 +19,14 @@ void check_legacy_stream(const Step& step, const World& world, Findings& finding
                          call.kind != trace::Kind::capture_query;
     const bool is_work = call.is_operation() || call.kind == trace::Kind::allocate;
     if (!refused && (!is_work || call.relaxed)) continue;
-    findings.add(call,
-                 {Rule::legacy_stream, Level::error,
-                  fmt::format("{} runs on the legacy default stream", describe(call)),
-                  refused ? step.breakage()
-                          : "that stream cannot be captured: the work is missing from every "
-                            "replay, or the capture fails",
-                  "pass the step's stream, also to libraries (cublasSetStream, thrust::cuda::par.on)"});
+    findings.add(
+        call,
+        {Rule::legacy_stream, Level::error,
+         fmt::format("{} runs on the legacy default stream", describe(call)),
+         refused ? step.breakage()
+                 : "that stream cannot be captured: the work is missing from every "
+                   "replay, or the capture fails",
+         "pass the step's stream, also to libraries (cublasSetStream, thrust::cuda::par.on)"});
   }
 }
 

@@ -37,7 +37,8 @@ std::vector<std::uint64_t> addresses_in(const Event& call) {
   const std::size_t end = std::min<std::size_t>(call.arguments.size(), 1024);
   for (std::size_t at = 0; at < end; at += 8) words.push_back(word_at(call.arguments, at));
   // Device buffers are aligned, and few host objects are to this degree.
-  std::erase_if(words, [](std::uint64_t word) { return word >> 32 == 0 || word >> 48 || word % 256; });
+  std::erase_if(words,
+                [](std::uint64_t word) { return word >> 32 == 0 || word >> 48 || word % 256; });
   return words;
 }
 
@@ -58,7 +59,11 @@ class Search {
     std::ranges::stable_sort(candidates, {}, [](const Candidate& c) { return c.regular.size(); });
     std::optional<Candidate> best;
     for (Candidate& candidate : candidates) {
-      if (best && candidate.regular.size() == best->regular.size()) continue;
+      // Of two loops that are equally varied, the later one is the one that the program came for.
+      if (best && candidate.regular.size() == best->regular.size() &&
+          (candidate.regular.contains(best->anchor) || starts(candidate) < starts(*best))) {
+        continue;
+      }
       const auto inner = best ? candidate.regular.find(best->anchor) : candidate.regular.end();
       const bool encloses = inner != candidate.regular.end() && inner->second > 1;
       if (!encloses || !repeats_its_data(*best) || adds_an_update(candidate, *best)) {
@@ -79,7 +84,9 @@ class Search {
         std::ranges::min(std::views::iota(std::size_t{0}, cycle.size()), {}, [&](std::size_t i) {
           return std::pair{first_seen.at(tokens_[cycle[i]]), ~first_seen.at(tokens_[before(i)])};
         });
-    Loop found{tokens_[cycle[start]], loop.anchor, tokens_[before(start)], 0, loop.regular.size(), 0,
+    Loop found{tokens_[cycle[start]],       loop.anchor,
+               tokens_[before(start)],      0,
+               loop.regular.size(),         0,
                calls_[cycle[start]]->stack, calls_[before(start)]->stack};
     for (std::size_t i = 0; i < cycle.size(); ++i) {
       if (i < start && tokens_[cycle[i]] == found.last) ++found.lasts_after_anchor;
@@ -89,6 +96,8 @@ class Search {
   }
 
  private:
+  std::size_t starts(const Candidate& loop) const { return positions_.at(loop.anchor).front(); }
+
   /// Tokens that come equally often usually share a period, so two of each count are enough.
   std::vector<Token> anchors() const {
     constexpr std::size_t fewest_iterations = 4;
@@ -124,8 +133,9 @@ class Search {
     }
     std::erase_if(periods, [&](const Period& period) {
       auto counts = count(period);
-      return std::ranges::any_of(candidate.regular,
-                                 [&](const auto& entry) { return counts[entry.first] != entry.second; });
+      return std::ranges::any_of(candidate.regular, [&](const auto& entry) {
+        return counts[entry.first] != entry.second;
+      });
     });
     if (periods.size() < 2) return std::nullopt;
     std::ranges::stable_sort(periods, {}, [](const Period& p) { return p.end - p.begin; });
@@ -159,12 +169,18 @@ class Search {
   /// has kernels of its own whose results stay on the device.
   bool adds_an_update(const Candidate& outer, const Candidate& inner) const {
     std::unordered_set<std::uint64_t> inner_types;
-    for (const std::size_t i : inner.typical.indices()) inner_types.insert(operation_type(*calls_[i]));
+    for (const std::size_t i : inner.typical.indices())
+      inner_types.insert(operation_type(*calls_[i]));
     Addresses read_by_host;
     std::size_t kept_on_device = 0;
     std::size_t repeated = 0;
     std::size_t kernels = 0;
-    for (const std::size_t i : outer.typical.indices() | std::views::reverse) {
+    // The period is cut at its anchor. Begin it at an inner iteration, to keep the rest in order.
+    const auto indices = outer.typical.indices();
+    std::vector<std::size_t> order(indices.begin(), indices.end());
+    std::ranges::rotate(
+        order, std::ranges::find(order, inner.anchor, [&](std::size_t i) { return tokens_[i]; }));
+    for (const std::size_t i : order | std::views::reverse) {
       const Event& call = *calls_[i];
       if (!outer.regular.contains(tokens_[i]) || inner.regular.contains(tokens_[i])) continue;
       if (call.kind == Kind::copy && call.memory != trace::Memory::device) {

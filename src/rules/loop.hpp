@@ -32,7 +32,8 @@ struct Loop {
 
 /// The most varied loop in `calls`, all of which have tokens. It is an outer one where that adds an
 /// update to its inner iterations, but not where it only adds logging or evaluation. `first_seen`
-/// orders tokens by their first appearance in the whole run, which shows where the loop was entered.
+/// orders tokens by their first appearance in the whole run, which shows where the loop was
+/// entered.
 std::optional<Loop> find_loop(std::span<const trace::Event* const> calls,
                               const std::unordered_map<Token, std::size_t>& first_seen);
 

@@ -30,9 +30,9 @@ void check_other_thread(const Step& step, Findings& findings) {
     if (call.own_thread) continue;
     const bool broke = was_refused(call) || (step.failed && !explained && waits_for_device(call));
     // A step that names its stream is stepgraph's, whose captures are thread-local.
-    const bool could_break = !step.captured() && (step.begin.stream == trace::no_stream
-                                                      ? is_unsafe(call)
-                                                      : waits_for_device(call));
+    const bool could_break =
+        !step.captured() &&
+        (step.begin.stream == trace::no_stream ? is_unsafe(call) : waits_for_device(call));
     if (!broke && !could_break) continue;
     findings.add(call,
                  {Rule::other_thread, error_if(broke),

@@ -144,7 +144,8 @@ std::string render_sarif(const Report& report, std::string_view tool_version) {
         {{"id", rule}, {"help", sarif_message(fmt::format("stepgraph-check --explain {}", rule))}});
   }
   Json run;
-  run["tool"]["driver"] = {{"name", "stepgraph-check"}, {"version", tool_version}, {"rules", rules}};
+  run["tool"]["driver"] = {
+      {"name", "stepgraph-check"}, {"version", tool_version}, {"rules", rules}};
   run["invocations"].push_back(
       {{"executionSuccessful", report.exit_code() != 2}, {"exitCode", report.exit_code()}});
   run["results"] = Json::array();

@@ -53,6 +53,18 @@ void add_line(std::string& out, std::string_view lead, std::string_view text) {
   out.append(lead).append(printable(text)) += '\n';
 }
 
+/// The library function that the user's line calls, unless that is CUDA itself or a launch.
+std::string library_entry(const trace::Stack& stack) {
+  if (stack.user_frames().empty() || stack.has_python()) return {};
+  const std::size_t lead = stack.user_frames().front();
+  if (lead == 0) return {};
+  const trace::Frame& entry = *stack.frames()[lead - 1];
+  const std::string_view module = trace::base_name(entry.module);
+  const bool is_own_module = entry.module == stack.frames()[lead]->module;
+  const bool is_cuda = module.starts_with("libcuda") || module.starts_with("libstepgraph");
+  return is_own_module || is_cuda ? "" : entry.function;
+}
+
 void add_finding(std::string& out, const Finding& finding, bool show_ranks) {
   constexpr std::size_t most_callers = 3;
   add_line(out, fmt::format("{}[{}]: ", name(finding.level), id(finding.rule)), finding.message);
@@ -61,8 +73,12 @@ void add_finding(std::string& out, const Finding& finding, bool show_ranks) {
     add_line(out, "  --> ", describe_place(lead));
     if (const std::string code = source_line(*lead); !code.empty()) add_line(out, "   |  ", code);
   }
+  if (const std::string entry = library_entry(stack); !entry.empty()) {
+    add_line(out, "   = inside ", entry);
+  }
   for (std::size_t i = 1; i < stack.user_frames().size() && i <= most_callers; ++i) {
-    add_line(out, "   = called from ", describe_place(stack.frames()[stack.user_frames()[i]].get()));
+    add_line(out, "   = called from ",
+             describe_place(stack.frames()[stack.user_frames()[i]].get()));
   }
   add_line(out, "   = ", finding.consequence);
   const std::string ranks = fmt::format("on rank{} {}", finding.ranks.size() == 1 ? "" : "s",
@@ -84,7 +100,8 @@ void add_summary(std::string& out, const ProcessSummary& process) {
   add_line(out, "step: ", process.step);
   std::vector<std::string> seen;
   if (process.eager_steps > 0) {
-    seen.push_back(fmt::format("{} ({} skipped as first use)", plural(process.eager_steps, "eager step"),
+    seen.push_back(fmt::format("{} ({} skipped as first use)",
+                               plural(process.eager_steps, "eager step"),
                                process.eager_steps - process.checked_eager_steps));
   }
   if (process.captures > 0) seen.push_back(plural(process.captures, "capture"));
@@ -172,7 +189,8 @@ std::string render_text(const Report& report) {
   out += "stepgraph-check: " + plural(report.count(Level::error), "error") + ", " +
          plural(report.count(Level::note), "note");
   if (report.suppressed > 0) out += fmt::format(", {} suppressed", report.suppressed);
-  if (report.exit_code() == 2) out += report.checked ? "; the check is incomplete" : "; nothing was checked";
+  if (report.exit_code() == 2)
+    out += report.checked ? "; the check is incomplete" : "; nothing was checked";
   return out + '\n';
 }
 

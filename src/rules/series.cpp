@@ -38,7 +38,9 @@ std::vector<std::size_t> match(const std::vector<Slot>& earlier,
   std::vector<std::size_t> matches(later.size(), unmatched);
   std::vector<bool> taken(earlier.size());
   for (const Key key : keys) {
-    const auto full_key = [&](const Call& call) { return hash_mix(operation_type(call), key(call)); };
+    const auto full_key = [&](const Call& call) {
+      return hash_mix(operation_type(call), key(call));
+    };
     std::unordered_map<std::uint64_t, std::vector<std::size_t>> waiting;
     for (std::size_t i = earlier.size(); i-- > 0;) {
       if (!taken[i]) waiting[full_key(earlier[i].latest)].push_back(i);
@@ -116,7 +118,8 @@ void note_changes(Slot& slot, const Call& later, Phase phase) {
   note_change(slot, later, Slot::value, earlier.value, later.value, phase);
   if (earlier.arguments == later.arguments) return;
   for (std::uint32_t at = 0; at < later.arguments.size(); at += 8) {
-    note_change(slot, later, at, word_at(earlier.arguments, at), word_at(later.arguments, at), phase);
+    note_change(slot, later, at, word_at(earlier.arguments, at), word_at(later.arguments, at),
+                phase);
   }
 }
 
@@ -137,7 +140,8 @@ void Series::add(const Step& step, Phase phase, Findings& findings) {
   std::vector<const Call*> operations;
   for (const Call& call : step.calls) {
     const bool belongs = call.inside || (call.own_thread && !call.relaxed);
-    if (call.is_operation() && belongs && !call.has(trace::flag::muted)) operations.push_back(&call);
+    if (call.is_operation() && belongs && !call.has(trace::flag::muted))
+      operations.push_back(&call);
   }
   const auto matches = match(slots_, operations);
   Comparison comparison = compare(slots_, operations, matches);

@@ -26,7 +26,7 @@ enum class Scrutiny : std::uint8_t {
 
 /// The values that one 8-byte word of an operation has had.
 struct History {
-  std::vector<std::uint64_t> values;  ///< The first few and the latest few.
+  std::vector<std::uint64_t> values;            ///< The first few and the latest few.
   std::array<std::uint64_t, 3> changed_bits{};  ///< By Phase.
   std::uint64_t changes = 0;
   bool held_pointer = false;  ///< It has pointed into memory that CUDA knows.
@@ -36,8 +36,8 @@ struct History {
 /// What the moves of one pointer have shown, as counts of step pairs.
 struct Moves {
   std::vector<std::uint64_t> addresses;  ///< The first few.
-  std::uint64_t lasting = 0;    ///< It pointed at data from before the step, or for after it.
-  std::uint64_t carried = 0;    ///< It took over another argument's buffer from the step before.
+  std::uint64_t lasting = 0;  ///< It pointed at data from before the step, or for after it.
+  std::uint64_t carried = 0;  ///< It seemed to, which is certain once it does so repeatedly.
   std::uint64_t unclear = 0;
   std::uint64_t temporary = 0;
 };
@@ -49,7 +49,8 @@ struct Slot {
 
   Call latest;
   bool always_capture_aware = true;
-  /// It copies or fills a buffer at the edge of an inferred step, so it may lie outside the real one.
+  /// It copies or fills a buffer at the edge of an inferred step, so it may lie outside the real
+  /// one.
   bool may_be_refresh = false;
   std::map<std::uint32_t, History> words;  ///< Only those that have changed.
   std::map<std::uint32_t, Moves> moves;    ///< By Pointer::offset.
@@ -85,7 +86,6 @@ class Series {
   void add(const Step& step, Phase phase, Findings& findings);
   /// Judges the operations of the latest step.
   void judge(Scrutiny scrutiny, Findings& findings) const;
-
 
  private:
   std::vector<Slot> slots_;

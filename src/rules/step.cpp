@@ -115,6 +115,11 @@ std::string describe(const trace::Event& call) {
   }
 }
 
+bool is_awaited_download(const Step& step, const Call& call) {
+  return call.kind == Kind::copy && call.memory != trace::Memory::device && !step.captured() &&
+         call.thread != step.begin.thread && call.unjoined && call.stack->has_python();
+}
+
 bool is_from_allocator(const trace::Event& call) {
   return std::ranges::any_of(call.stack->frames(), [](const trace::FramePtr& frame) {
     return frame->file.empty() && frame->function.find("Allocator") != std::string::npos;

@@ -34,7 +34,13 @@ void follow_streams(Step& step, const World& world);
 std::string describe(const trace::Event& call);
 
 /// Whether CUDA gave `call` an error of its own, as opposed to one for a capture already lost.
-inline bool was_refused(const trace::Event& call) { return call.hit_capture() && call.result != 901; }
+inline bool was_refused(const trace::Event& call) {
+  return call.hit_capture() && call.result != 901;
+}
+
+/// Whether `call` is a worker thread's download for Python code that stands waiting for it.
+/// Runtimes such as JAX's read results this way, with no CUDA call that blocks.
+bool is_awaited_download(const Step& step, const Call& call);
 
 /// Whether the call comes from a framework's memory allocator. Those defer their event polling
 /// while a capture is open, by state of their own that no CUDA call shows.

@@ -33,7 +33,8 @@ void StepFinder::add(const Event& event) {
     ++tokens_in_window_;
     if (first_seen_.try_emplace(*found, first_seen_.size()).second) windows_to_search_ = 2;
   }
-  if (tokens_in_window_ == most_tokens || window_.size() == most_events) flush();
+  const bool settled = loop_ && windows_to_search_ <= 0;
+  if (settled || tokens_in_window_ == most_tokens || window_.size() == most_events) flush();
 }
 
 void StepFinder::flush() {

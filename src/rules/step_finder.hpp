@@ -12,7 +12,8 @@
 namespace stepgraph::rules {
 
 /// Holds back a bounded window of events, looks for the loop in it, and passes them on with marks.
-/// If a later window shows a richer loop, as when training follows a long evaluation, it starts over.
+/// If a later window shows a richer loop, as when training follows a long evaluation, it starts
+/// over.
 class StepFinder {
  public:
   /// With a `function` (a glob), only its calls are steps, and the pattern only tells them apart.

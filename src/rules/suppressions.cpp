@@ -26,7 +26,8 @@ void Suppressions::read(std::istream& text, const std::string& name) {
       if (place != "1") throw malformed("this release reads version 1, not `" + place + '`');
       continue;
     }
-    Entry entry{parse_rule(rule), place, false, 0, fmt::format("{}:{}: {} {}", name, number, rule, place)};
+    Entry entry{parse_rule(rule), place, false, 0,
+                fmt::format("{}:{}: {} {}", name, number, rule, place)};
     if (!entry.rule && rule != "*") throw malformed("there is no rule `" + rule + '`');
     constexpr std::string_view function_prefix = "function:";
     if (place.starts_with(function_prefix)) {
@@ -39,7 +40,8 @@ void Suppressions::read(std::istream& text, const std::string& name) {
       }
       entry.glob.resize(colon);
     }
-    if (entry.glob.empty()) throw malformed("expected FILE, FILE:LINE or function:NAME after the rule");
+    if (entry.glob.empty())
+      throw malformed("expected FILE, FILE:LINE or function:NAME after the rule");
     entries_.push_back(std::move(entry));
   }
 }
@@ -62,7 +64,8 @@ void Suppressions::apply(Report& report) const {
     }
   }
   report.suppressed += std::erase_if(report.findings, [&](const Finding& finding) {
-    return std::ranges::any_of(entries_, [&](const Entry& entry) { return entry.matches(finding); });
+    return std::ranges::any_of(entries_,
+                               [&](const Entry& entry) { return entry.matches(finding); });
   });
 }
 

@@ -13,7 +13,8 @@ namespace stepgraph::rules {
 
 class Suppressions {
  public:
-  /// Adds a file's entries. Throws std::runtime_error, with `name` and the line, if one is malformed.
+  /// Adds a file's entries. Throws std::runtime_error, with `name` and the line, if one is
+  /// malformed.
   void read(std::istream& text, const std::string& name);
   /// Removes the findings that match, and lists the entries that matched none.
   void apply(Report& report) const;

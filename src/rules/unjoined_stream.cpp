@@ -8,15 +8,16 @@ void check_unjoined_stream(const Step& step, Findings& findings) {
   if (!step.complete || (step.captured() && !step.failed)) return;
   for (const Call& call : step.calls) {
     if (!call.unjoined || call.stream == trace::legacy_stream) continue;
+    if (is_awaited_download(step, call)) continue;  // That is host-sync.
     // Runtimes learn that work is done through a callback on a stream of its own.
     if (call.kind == trace::Kind::host_function && !step.captured() && call.stack->has_python()) {
       continue;
     }
-    findings.add(call,
-                 {Rule::unjoined_stream, Level::error,
-                  fmt::format("{} runs on a forked stream that is not joined again", describe(call)),
-                  "a capture cannot end until its stream has waited for all forked work",
-                  "record an event after this work, and make the step's stream wait for it"});
+    findings.add(
+        call, {Rule::unjoined_stream, Level::error,
+               fmt::format("{} runs on a forked stream that is not joined again", describe(call)),
+               "a capture cannot end until its stream has waited for all forked work",
+               "record an event after this work, and make the step's stream wait for it"});
   }
 }
 

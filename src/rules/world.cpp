@@ -120,6 +120,7 @@ void World::apply(const Event& event, bool capture_open) {
 }
 
 std::uint64_t World::stream_born(std::uint64_t stream) const {
+  if (stream >= trace::per_thread_stream) return now_;
   const auto found = streams_.find(stream);
   return found == streams_.end() ? 0 : found->second.born;
 }

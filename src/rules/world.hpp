@@ -19,8 +19,8 @@ struct Region {
   std::uint64_t born = 0;  ///< The number of the event that made it, which also identifies it.
   trace::Memory memory = trace::Memory::device;
   int device = -1;
-  bool mapped = false;           ///< It can be unmapped and mapped again in place.
-  bool predates_trace = false;   ///< It was only found at `born`.
+  bool mapped = false;          ///< It can be unmapped and mapped again in place.
+  bool predates_trace = false;  ///< It was only found at `born`.
   bool stream_ordered = false;
   bool born_in_capture = false;
 };
@@ -71,7 +71,7 @@ class World {
   const Region* block_at(std::uint64_t address) const { return blocks_.find(address); }
   /// Whether a pool reports its blocks in this process.
   bool has_blocks() const { return has_blocks_; }
-  /// The event number of the stream's creation; 0 for a default stream or an older one.
+  /// The event number of the stream's creation; 0 for the legacy stream or an older one.
   std::uint64_t stream_born(std::uint64_t stream) const;
   bool has_peer_access(int device, int owner) const { return peers_.contains({device, owner}); }
 

@@ -96,7 +96,8 @@ DebugInfo::Unit* DebugInfo::unit_at(std::uint64_t address) {
   return nullptr;
 }
 
-// dwarf_getscopes misses lambdas, whose entries lie inside a function that does not hold their code.
+// dwarf_getscopes misses lambdas, whose entries lie inside a function that does not hold their
+// code.
 void DebugInfo::collect_functions(Dwarf_Die scope, std::vector<Dwarf_Die>& functions) const {
   for (Dwarf_Die child : dw_->children(scope)) {
     Dwarf_Addr base = 0;

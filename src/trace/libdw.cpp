@@ -25,7 +25,7 @@ std::optional<Libdw> load() {
   void* library = open_library();
   if (!library) return std::nullopt;
   Libdw dw;
-#define STEPGRAPH_LOAD(name) \
+#define STEPGRAPH_LOAD(name)                                                     \
   dw.name = reinterpret_cast<decltype(dw.name)>(dlsym(library, "dwarf_" #name)); \
   if (!dw.name) return std::nullopt;
   STEPGRAPH_LIBDW_FUNCTIONS(STEPGRAPH_LOAD)

@@ -72,7 +72,8 @@ void walk(const PythonFrames::Layout& layout, std::uintptr_t thread, Read read,
     const int offset = layout.code_bytecode < 0
                            ? 2 * static_cast<int>(instruction)
                            : static_cast<int>(instruction - code - layout.code_bytecode);
-    const auto identity = hash_mix(read(code + layout.code_file), read(code + layout.code_file + 8));
+    const auto identity =
+        hash_mix(read(code + layout.code_file), read(code + layout.code_file + 8));
     places.push_back({code, identity, offset});
   }
 }
@@ -81,7 +82,8 @@ void append_utf8(std::uint32_t point, std::string& text) {
   const int extra = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
   constexpr std::array<std::uint32_t, 4> lead{0, 0xc0, 0xe0, 0xf0};
   text += static_cast<char>(lead[extra] | (point >> (6 * extra)));
-  for (int i = extra - 1; i >= 0; --i) text += static_cast<char>(0x80 | ((point >> (6 * i)) & 0x3f));
+  for (int i = extra - 1; i >= 0; --i)
+    text += static_cast<char>(0x80 | ((point >> (6 * i)) & 0x3f));
 }
 
 /// PyUnicode_AsUTF8 may allocate, which needs the lock.

@@ -20,30 +20,37 @@ bool starts_with_any(std::string_view text, Words words) {
 
 bool is_launch_stub(const Frame& frame) { return contains_any(frame.function, {"__device_stub_"}); }
 
+bool is_installed_library(std::string_view module) {
+  const std::string_view name = base_name(module);
+  if (name.find(".so") == name.npos) return name.empty() || name.starts_with("python");
+  return starts_with_any(module,
+                         {"/usr/lib", "/usr/local/lib", "/usr/local/cuda", "/lib/", "/lib64/"}) ||
+         contains_any(module, {"/site-packages/", "/dist-packages/", "/lib-dynload/",
+                               "/torchinductor_", "/.triton/"}) ||
+         starts_with_any(
+             name, {"libcuda", "libcublas", "libcudnn", "libcufft", "libcurand", "libcusolver",
+                    "libcusparse", "libcutensor", "libnv", "libnccl", "libstepgraph", "libtorch",
+                    "libc10", "libstdc++", "libpython", "libffi", "__triton"});
+}
+
 bool is_library(const Frame& frame) {
   if (frame.python) {
     return frame.file.starts_with('<') ||
            contains_any(frame.file, {"/site-packages/", "/dist-packages/", "/lib/python3",
                                      "/lib64/python3", "/torchinductor_", "/.triton/"});
   }
-  if (is_launch_stub(frame) || starts_with_any(frame.function, {"stepgraph::", "std::"})) {
+  if (is_installed_library(frame.module) || is_launch_stub(frame) ||
+      starts_with_any(frame.function, {"stepgraph::", "std::"})) {
     return true;
   }
-  if (!frame.file.empty()) {
-    return contains_any(frame.file, {"/usr/include/", "/usr/local/cuda", "/include/c++/",
-                                     "/include/cccl/", "/include/cub/", "/include/thrust/",
-                                     "/include/crt/", "/include/cuda_runtime", "/site-packages/",
-                                     "/include/stepgraph/", ".cudafe1."});
-  }
   // The CUDA runtime is usually linked statically, so its frames lie in the user's own module.
-  if (starts_with_any(frame.function, {"cuda", "__cuda", "libcudart_", "_start"})) return true;
-  const std::string_view name = base_name(frame.module);
-  if (name.find(".so") == name.npos) return name.empty() || name.starts_with("python");
-  return starts_with_any(frame.module, {"/usr/", "/lib/", "/lib64/"}) ||
-         contains_any(frame.module, {"/site-packages/", "/dist-packages/", "/lib-dynload/",
-                                     "/torchinductor_", "/.triton/"}) ||
-         starts_with_any(name, {"libcu", "libnv", "libnccl", "libstepgraph", "libtorch", "libc10",
-                                "libstdc++", "libpython", "libffi", "__triton"});
+  if (frame.file.empty()) {
+    return starts_with_any(frame.function, {"cuda", "__cuda", "libcudart_", "_start"});
+  }
+  return contains_any(
+      frame.file, {"/usr/include/", "/usr/local/cuda", "/include/c++/", "/include/cccl/",
+                   "/include/cub/", "/include/thrust/", "/include/crt/", "/include/cuda_runtime",
+                   "/site-packages/", "/include/stepgraph/", ".cudafe1."});
 }
 
 std::uint64_t fingerprint(const Frame& frame) {

@@ -34,8 +34,8 @@ const std::vector<FramePtr>& Symbolizer::resolve(const FramePtr& frame) {
     frames.back().function = std::move(symbol);
   }
   for (Frame& found : frames) {
-    const bool is_lambda = found.function == "operator()" ||
-                           found.function.find("}::operator()") != std::string::npos;
+    const bool is_lambda =
+        found.function == "operator()" || found.function.find("}::operator()") != std::string::npos;
     found.function = is_lambda ? "<lambda>" : short_name(found.function);
     found.module = frame->module;
     found.offset = frame->offset;

@@ -58,7 +58,9 @@ void declare(CLI::App& app, Options& options) {
   auto* traces = app.add_option("--trace", options.traces, "Judge saved traces; needs no GPU")
                      ->type_name("TRACE")
                      ->excludes(record);
-  app.add_option("--explain", options.explain, "Describe a rule")->type_name("RULE")->excludes(traces);
+  app.add_option("--explain", options.explain, "Describe a rule")
+      ->type_name("RULE")
+      ->excludes(traces);
   app.footer(
       "To check a program:  stepgraph-check [OPTIONS] -- PROGRAM [ARGS...]\n"
       "Steps are NVTX ranges named `step`, else captures, else the repeating pattern of launches.\n"
@@ -67,14 +69,15 @@ void declare(CLI::App& app, Options& options) {
 }
 
 std::runtime_error file_error(const char* action, const std::string& path) {
-  return std::runtime_error{std::string{"cannot "} + action + ' ' + path + ": " + std::strerror(errno)};
+  return std::runtime_error{std::string{"cannot "} + action + ' ' + path + ": " +
+                            std::strerror(errno)};
 }
 
 rules::Report judge_program(const Options& options) {
   rules::Judge judge{options.judge};
   std::optional<trace::FileWriter> file;
   if (!options.record.empty()) file.emplace(options.record);
-  check::run_session({options.command, options.judge.ranks,
+  check::run_session({options.command, options.judge.ranks, options.judge.step_range,
                       [&](const trace::Event& event) {
                         judge.add(event);
                         if (file) file->write(event);
@@ -120,7 +123,8 @@ int run(const Options& options) {
   if (options.format == "text") out << rules::render_text(report);
   if (options.format == "json") out << rules::render_json(report);
   if (options.format == "sarif") out << rules::render_sarif(report, STEPGRAPH_VERSION);
-  if (!out.flush()) throw file_error("write", options.output.empty() ? "the report" : options.output);
+  if (!out.flush())
+    throw file_error("write", options.output.empty() ? "the report" : options.output);
   return report.exit_code();
 }
 

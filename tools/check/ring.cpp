@@ -26,7 +26,7 @@ void require(bool succeeded, const std::string& action) {
 
 /// The kernel drops this kind of lock when its process ends, and a forked child does not share it.
 struct flock whole_file_lock() {
-  struct flock lock {};
+  struct flock lock{};
   lock.l_type = F_WRLCK;
   lock.l_whence = SEEK_SET;
   return lock;

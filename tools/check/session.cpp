@@ -31,7 +31,7 @@ std::atomic<int> signals_received = 0;
 std::atomic<int> signal_to_forward = 0;
 
 void catch_signals() {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_flags = SA_SIGINFO | SA_RESTART;
   action.sa_sigaction = [](int number, siginfo_t* info, void*) {
     ++signals_received;
@@ -39,7 +39,7 @@ void catch_signals() {
     if (info->si_code != SI_KERNEL) signal_to_forward = number;
   };
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    struct sigaction before {};
+    struct sigaction before{};
     sigaction(number, nullptr, &before);
     if (before.sa_handler != SIG_IGN) sigaction(number, &action, nullptr);  // As under nohup.
   }
@@ -82,6 +82,7 @@ pid_t spawn(const SessionOptions& options, const std::string& folder) {
   setenv("NVTX_INJECTION64_PATH", library.c_str(), 1);
   setenv(folder_variable, folder.c_str(), 1);
   setenv(reader_variable, std::to_string(getpid()).c_str(), 1);
+  setenv(step_variable, options.step_range.empty() ? "step" : options.step_range.c_str(), 1);
   if (!options.ranks.empty()) {
     setenv(ranks_variable, fmt::format(",{},", fmt::join(options.ranks, ",")).c_str(), 1);
   }

@@ -1,0 +1,185 @@
+#include "record/graph_reader.hpp"
+
+#include <algorithm>
+
+#include "cuda/driver.hpp"
+#include "cuda/graph.hpp"
+#include "record/packed.hpp"
+
+namespace stepgraph::record {
+namespace {
+
+using cuda::check;
+using trace::Event;
+using trace::Kind;
+using trace::Memory;
+
+constexpr const char* reading = "read a graph's node";
+
+std::uint64_t number(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+Memory memory_at(const void* address) {
+  if (address == nullptr) return Memory::device;  // A CUDA array.
+  cudaPointerAttributes attributes{};
+  cuda::ignore(cudaPointerGetAttributes(&attributes, address));
+  switch (attributes.type) {
+    case cudaMemoryTypeHost: return Memory::pinned;
+    case cudaMemoryTypeDevice: return Memory::device;
+    case cudaMemoryTypeManaged: return Memory::managed;
+    default: return Memory::pageable;
+  }
+}
+
+std::uint64_t start_of(const cudaPitchedPtr& memory, const cudaPos& position) {
+  if (memory.ptr == nullptr) return 0;
+  return number(memory.ptr) + (position.z * memory.ysize + position.y) * memory.pitch + position.x;
+}
+
+void read_copy(cudaGraphNode_t node, Event& event) {
+  cudaMemcpy3DParms copy{};
+  check(cudaGraphMemcpyNodeGetParams(node, &copy), reading);
+  event.kind = Kind::copy;
+  event.address = start_of(copy.dstPtr, copy.dstPos);
+  event.source = start_of(copy.srcPtr, copy.srcPos);
+  event.memory = memory_at(copy.dstPtr.ptr);
+  event.source_memory = memory_at(copy.srcPtr.ptr);
+  event.bytes = copy.extent.width * copy.extent.height * copy.extent.depth;
+}
+
+void read_memset(cudaGraphNode_t node, Event& event) {
+  cudaMemsetParams fill{};
+  check(cudaGraphMemsetNodeGetParams(node, &fill), reading);
+  event.kind = Kind::memset;
+  event.address = number(fill.dst);
+  event.bytes = fill.width * fill.height * fill.elementSize;
+  event.value = fill.value;
+}
+
+/// cuBLAS packs a kernel's arguments into one buffer, which has the usual layout.
+void copy_arguments(const CUDA_KERNEL_NODE_PARAMS& launch, Event& event) {
+  const std::vector<trace::Parameter>& parameters = event.kernel->parameters;
+  if (parameters.empty()) return;
+  event.arguments.resize(parameters.back().offset + parameters.back().size);
+  if (launch.kernelParams == nullptr) {
+    if (launch.extra != nullptr) copy_packed_arguments(launch.extra, event.arguments);
+    return;
+  }
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    std::memcpy(&event.arguments[parameters[i].offset], launch.kernelParams[i], parameters[i].size);
+  }
+}
+
+void rebase_graph_memory(std::vector<Event>& nodes) {
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> blocks;
+  for (Event& node : nodes) {
+    if (node.kind == Kind::allocate) blocks.emplace_back(node.address, node.bytes);
+    if (blocks.empty()) continue;
+    each_word(node, [&](std::uint64_t& word, std::uint32_t) {
+      for (std::size_t i = blocks.size(); i-- > 0;) {
+        if (word - blocks[i].first >= blocks[i].second) continue;
+        if (&word == &node.address) node.memory = Memory::device;
+        if (&word == &node.source) node.source_memory = Memory::device;
+        word = graph_memory_base + (std::uint64_t{i} << 40U) + (word - blocks[i].first);
+        return;
+      }
+    });
+  }
+}
+
+}  // namespace
+
+GraphRecord GraphReader::read(cudaGraph_t graph, std::span<const Waiver> waivers) {
+  GraphRecord record;
+  append(graph, waivers, record);
+  rebase_graph_memory(record.nodes);
+  return record;
+}
+
+void GraphReader::append(cudaGraph_t graph, std::span<const Waiver> waivers, GraphRecord& record) {
+  const cuda::Nodes nodes = cuda::nodes_of(graph);
+  std::unordered_map<cudaGraphNode_t, std::size_t> index_of;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    const std::size_t first = index_of[nodes[i]] = record.nodes.size();
+    cudaGraphNodeType type{};
+    // The runtime has no name for some of the driver's types. Such a node counts only by its edges.
+    const cudaError_t status = cudaGraphNodeGetType(nodes[i], &type);
+    cuda::ignore(status);
+    if (status != cudaSuccess) type = cudaGraphNodeTypeEmpty;
+    record.nodes.push_back(read_node(nodes[i], type));
+    record.parents.emplace_back();
+    if (type == cudaGraphNodeTypeGraph) {
+      cudaGraph_t child = nullptr;
+      check(cudaGraphChildGraphNodeGetGraph(nodes[i], &child), reading);
+      append(child, {}, record);
+    }
+    for (const Waiver& waiver : waivers) {
+      if (i < waiver.first || i >= waiver.last) continue;
+      for (Event& node : std::span{record.nodes}.subspan(first)) node.allowed |= waiver.allowed;
+    }
+  }
+  for (cudaGraphNode_t node : nodes) {
+    std::vector<std::size_t>& parents = record.parents[index_of[node]];
+    for (cudaGraphNode_t parent : cuda::dependencies_of(node)) parents.push_back(index_of[parent]);
+    std::ranges::sort(parents);
+  }
+}
+
+Event GraphReader::read_node(cudaGraphNode_t node, cudaGraphNodeType type) {
+  if (type == cudaGraphNodeTypeKernel) return read_kernel(node);
+  Event event;
+  if (type == cudaGraphNodeTypeMemcpy) {
+    read_copy(node, event);
+  } else if (type == cudaGraphNodeTypeMemset) {
+    read_memset(node, event);
+  } else if (type == cudaGraphNodeTypeHost) {
+    cudaHostNodeParams call{};
+    check(cudaGraphHostNodeGetParams(node, &call), reading);
+    event.kind = Kind::host_function;
+    event.handle = reinterpret_cast<std::uintptr_t>(call.fn);
+    event.value = number(call.userData);
+  } else if (type == cudaGraphNodeTypeMemAlloc) {
+    cudaMemAllocNodeParams allocation{};
+    check(cudaGraphMemAllocNodeGetParams(node, &allocation), reading);
+    event.kind = Kind::allocate;
+    event.address = number(allocation.dptr);
+    event.bytes = allocation.bytesize;
+  } else {
+    event.value = type;
+  }
+  return event;
+}
+
+Event GraphReader::read_kernel(cudaGraphNode_t node) {
+  CUDA_KERNEL_NODE_PARAMS launch{};
+  check(cuda::driver().kernel_node(node, &launch), reading);
+  Event event;
+  event.kind = Kind::kernel;
+  event.kernel = describe(launch);
+  event.grid = {launch.gridDimX, launch.gridDimY, launch.gridDimZ};
+  event.block = {launch.blockDimX, launch.blockDimY, launch.blockDimZ};
+  event.bytes = launch.sharedMemBytes;
+  copy_arguments(launch, event);
+  return event;
+}
+
+const trace::KernelPtr& GraphReader::describe(const CUDA_KERNEL_NODE_PARAMS& launch) {
+  const auto ask = [&](auto* handle, auto name_of, auto parameter_of) -> const trace::KernelPtr& {
+    const char* name = nullptr;
+    if (name_of(&name, handle) != CUDA_SUCCESS) name = "";
+    trace::KernelPtr& kernel = kernels_[handle];
+    if (kernel && kernel->name == name) return kernel;  // An unloaded kernel's handle is reused.
+    std::vector<trace::Parameter> parameters;
+    std::size_t offset = 0;
+    std::size_t size = 0;
+    while (parameter_of(handle, parameters.size(), &offset, &size) == CUDA_SUCCESS) {
+      parameters.push_back({static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(size)});
+    }
+    kernel = trace::make_kernel(name, number(handle), std::move(parameters));
+    return kernel;
+  };
+  const cuda::Driver& driver = cuda::driver();
+  return launch.func != nullptr ? ask(launch.func, driver.function_name, driver.function_parameter)
+                                : ask(launch.kern, driver.kernel_name, driver.kernel_parameter);
+}
+
+}  // namespace stepgraph::record
