@@ -141,7 +141,10 @@ bool may_hold_garbage(const Call& call, const Field& field) {
 
 bool may_be_stale(const Call& call, const Pointer& pointer) {
   const Field* field = field_at(call, pointer.offset);
-  return field && field->type == FieldType::opaque && may_hold_garbage(call, *field);
+  if (!field || field->type != FieldType::opaque) return false;
+  // A framework's stack is littered with tensors' addresses, and its blocks' ages give other proof.
+  return pointer.blocks_known ? may_hold_garbage(call, *field)
+                              : has_garbage_near(call, *field, pointer.offset, 32);
 }
 
 std::string show_values(Values values, std::uint32_t size, Reading as) {

@@ -143,8 +143,9 @@ class Examiner {
                               std::ranges::all_of(place.values, [&](std::uint64_t value) {
                                 return ((value ^ place.values[0]) & 0xff) == 0;
                               });
-      report(place, reading == Reading::integer && !above_flag && keep_changing(place.values),
-             reading);
+      // A larger struct may have an unused member that flickers between a few old values.
+      const bool is_used = field.size <= 8 || keep_changing(place.values);
+      report(place, reading == Reading::integer && !above_flag && is_used, reading);
     } else if (reading == Reading::integer && keep_changing(place.values)) {
       // Leftovers hold counters too. A functor's own members come after its arrays.
       const bool at_tail = field.offset + field.size - place.offset <= 24;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <ranges>
 #include <unordered_set>
 #include <vector>
@@ -176,8 +177,8 @@ class Search {
     std::size_t repeated = 0;
     std::size_t kernels = 0;
     // The period is cut at its anchor. Begin it at an inner iteration, to keep the rest in order.
-    const auto indices = outer.typical.indices();
-    std::vector<std::size_t> order(indices.begin(), indices.end());
+    std::vector<std::size_t> order(outer.typical.end - outer.typical.begin);
+    std::iota(order.begin(), order.end(), outer.typical.begin);
     std::ranges::rotate(
         order, std::ranges::find(order, inner.anchor, [&](std::size_t i) { return tokens_[i]; }));
     for (const std::size_t i : order | std::views::reverse) {

@@ -8,8 +8,9 @@ void check_outside_dependency(const Step& step, Findings& findings) {
         call.never_recorded || call.has(trace::flag::external) || !step.is_broken_by(call, false)) {
       continue;
     }
-    // A library that has asked about capture orders its own streams differently under one.
-    if (call.capture_aware && !was_refused(call)) continue;
+    // A library that looks for a capture's graph, as NCCL does, orders its streams otherwise in
+    // one.
+    if (call.graph_aware && !was_refused(call)) continue;
     findings.add(call, {Rule::outside_dependency, Level::error,
                         "the step waits for an event that was recorded outside it", step.breakage(),
                         "wait for the event before the step begins, or fork the other stream from "

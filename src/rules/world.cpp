@@ -36,7 +36,7 @@ Call World::describe(const Event& event) const {
     if (!allocation) return;
     const Region* block = blocks_.find(address);
     call.pointers.push_back(
-        {offset, address, *allocation, block ? std::optional{*block} : std::nullopt});
+        {offset, address, *allocation, block ? std::optional{*block} : std::nullopt, has_blocks_});
   };
   if (event.kind == Kind::kernel) {
     for (const trace::Field& field : event.kernel->fields) {
@@ -60,6 +60,7 @@ Call World::describe(const Event& event) const {
   if (const auto thread = threads_.find(event.thread); thread != threads_.end()) {
     call.relaxed = thread->second.relaxed;
     call.capture_aware = thread->second.is_aware(event);
+    call.graph_aware = call.capture_aware && thread->second.asked_for_graph;
   }
   return call;
 }
@@ -69,6 +70,8 @@ void World::follow_thread(const Event& event) {
     threads_[event.thread].relaxed = event.value == std::uint64_t(trace::CaptureMode::relaxed);
   } else if (event.kind == Kind::capture_query) {
     Thread& thread = threads_[event.thread];
+    thread.asked_for_graph = event.text.starts_with("cuStreamGetCaptureInfo") ||
+                             (thread.asked_for_graph && thread.is_aware(event));
     thread.asked_at = event.stack->path();
     thread.launched_since = false;
   } else if (event.kind == Kind::kernel) {

@@ -35,6 +35,7 @@ struct Pointer {
   std::uint64_t address = 0;
   Region allocation;
   std::optional<Region> block;
+  bool blocks_known = false;  ///< A pool in this process reports its blocks.
 };
 
 /// A driver call with its context.
@@ -47,6 +48,9 @@ struct Call : trace::Event {
   /// The code that made it had just asked whether a capture was open, so that under capture it may
   /// well do something else. Frameworks' random numbers and allocators, and NCCL, work this way.
   bool capture_aware = false;
+
+  /// It had asked for the capture's graph too. PyTorch's events ask only whether there is one.
+  bool graph_aware = false;
 
   // Set by follow_streams().
   bool own_thread = false;    ///< Made by a thread that works for the step.
@@ -84,6 +88,7 @@ class World {
   struct Thread {
     bool relaxed = false;
     std::optional<std::uint64_t> asked_at;  // The call path of its last capture query.
+    bool asked_for_graph = false;
     bool launched_since = false;
 
     bool is_aware(const trace::Event& event) const;

@@ -28,7 +28,7 @@ enum class Kind : std::uint8_t {
   copy = 9,            ///< address (destination), memory, source, source_memory, bytes.
   memset = 10,         ///< address, bytes, value.
   host_function = 11,  ///< handle: the function; value: its argument.
-  stream_memory = 12,  ///< A stream's wait for, write to or prefetch of address. value, bytes.
+  stream_memory = 12,  ///< A stream's wait for, or write to, address. value, bytes.
   graph_launch = 13,   ///< handle: the executable graph.
 
   stream_create = 14,  ///< stream.

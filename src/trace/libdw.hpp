@@ -13,7 +13,8 @@ namespace stepgraph::trace {
   X(begin)                                                                                     \
   X(end)                                                                                       \
   X(get_units)                                                                                 \
-  X(haspc) X(ranges) X(child) X(siblingof) X(tag) X(attr_integrate) X(formudata) X(formstring) \
+  X(haspc)                                                                                     \
+  X(ranges) X(child) X(siblingof) X(tag) X(attr_integrate) X(formudata) X(formstring)          \
       X(formref_die) X(getsrc_die) X(lineno) X(linesrc) X(getsrcfiles) X(filesrc) X(peel_type) \
           X(aggregate_size)
 

@@ -96,6 +96,17 @@ TEST_CASE("a counter is only a note where its code has asked about capture") {
   CHECK(run.verdict() == (asks ? "note frozen-value:1" : "error frozen-value:1"));
 }
 
+TEST_CASE("a wait for outside work is excused only where its code has looked for a graph") {
+  const bool for_graph = GENERATE(false, true);
+  Event query = event(Kind::capture_query, 3);
+  query.text = for_graph ? "cuStreamGetCaptureInfo_v3" : "cuStreamIsCapturing";
+  Event wait = event(Kind::event_wait, 3);
+  wait.handle = 0x2000;
+  Run run;
+  for (int i = 0; i < 4; ++i) run.step({query, wait, launch("k", {})});
+  CHECK(run.verdict() == (for_graph ? "" : "error outside-dependency:3"));
+}
+
 TEST_CASE("operations that trade places are changing-work") {
   Run run;
   const Event first = launch("a", {}, 1);
