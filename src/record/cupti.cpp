@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <filesystem>
 #include <vector>
@@ -27,7 +28,7 @@ std::vector<fs::path> candidates() {
     if (name.starts_with("libcupti.so")) return {module.path};
     constexpr std::string_view runtime = "libcudart.so.";
     if (!name.starts_with(runtime)) continue;
-    majors.push_back(std::atoi(std::string{name.substr(runtime.size())}.c_str()));
+    std::from_chars(name.data() + runtime.size(), name.data() + name.size(), majors.emplace_back());
     const fs::path folder = fs::path{module.path}.parent_path();
     folders.insert(folders.end(), {folder, folder / "../../cuda_cupti/lib",  // Python wheels.
                                    folder / "../extras/CUPTI/lib64"});

@@ -4,7 +4,6 @@
 #include <csignal>
 
 namespace stepgraph::record {
-namespace {
 
 struct Driver {
   CUresult (*version)(int*) = nullptr;
@@ -17,19 +16,23 @@ struct Driver {
   bool loaded = false;
 };
 
+namespace {
+
+Driver load() {
+  Driver d;
+  void* library = dlopen("libcuda.so.1", RTLD_NOW);
+  d.loaded = library && find_symbol(library, "cuDriverGetVersion", d.version) &&
+             find_symbol(library, "cuCtxSetCurrent", d.set_context) &&
+             find_symbol(library, "cuCtxGetDevice", d.context_device) &&
+             find_symbol(library, "cuThreadExchangeStreamCaptureMode", d.exchange_capture_mode) &&
+             find_symbol(library, "cuPointerGetAttributes", d.pointer_attributes) &&
+             find_symbol(library, "cuFuncGetParamInfo", d.function_parameter) &&
+             find_symbol(library, "cuKernelGetParamInfo", d.kernel_parameter);
+  return d;
+}
+
 const Driver& driver() {
-  static const Driver api = [] {
-    Driver d;
-    void* library = dlopen("libcuda.so.1", RTLD_NOW);
-    d.loaded = library && find_symbol(library, "cuDriverGetVersion", d.version) &&
-               find_symbol(library, "cuCtxSetCurrent", d.set_context) &&
-               find_symbol(library, "cuCtxGetDevice", d.context_device) &&
-               find_symbol(library, "cuThreadExchangeStreamCaptureMode", d.exchange_capture_mode) &&
-               find_symbol(library, "cuPointerGetAttributes", d.pointer_attributes) &&
-               find_symbol(library, "cuFuncGetParamInfo", d.function_parameter) &&
-               find_symbol(library, "cuKernelGetParamInfo", d.kernel_parameter);
-    return d;
-  }();
+  static const Driver api = load();
   return api;
 }
 
@@ -57,29 +60,29 @@ DriverQueries::~DriverQueries() {
 
 bool DriverQueries::is_answering() { return answering; }
 
-void DriverQueries::answer() {
+void DriverQueries::answer(const Driver& api) {
   answering = true;
   sigset_t signals;
   sigfillset(&signals);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);  // They are the program's to handle.
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  driver().exchange_capture_mode(&mode);
+  api.exchange_capture_mode(&mode);
   std::unique_lock lock{mutex_};
   while (true) {
     changed_.wait(lock, [&] { return question_ || stopping_; });
     if (stopping_) return;
-    driver().set_context(context_);
-    (*question_)();
-    driver().set_context(nullptr);
+    api.set_context(context_);
+    (*question_)(api);
+    api.set_context(nullptr);
     question_ = nullptr;
     changed_.notify_all();
   }
 }
 
-void DriverQueries::ask(CUcontext context, const std::function<void()>& question) {
+void DriverQueries::ask(CUcontext context, const Question& question) {
   if (!driver().loaded) return;
   std::unique_lock lock{mutex_};
-  if (!thread_.joinable()) thread_ = std::thread{[this] { answer(); }};
+  if (!thread_.joinable()) thread_ = std::thread{&DriverQueries::answer, this, driver()};
   context_ = context;
   question_ = &question;
   changed_.notify_all();
@@ -88,8 +91,8 @@ void DriverQueries::ask(CUcontext context, const std::function<void()>& question
 
 std::vector<trace::Parameter> DriverQueries::parameters(CUcontext context, void* kernel) {
   std::vector<trace::Parameter> found;
-  ask(context, [&] {
-    for (const auto query : {driver().function_parameter, driver().kernel_parameter}) {
+  ask(context, [&](const Driver& api) {
+    for (const auto query : {api.function_parameter, api.kernel_parameter}) {
       std::size_t offset = 0;
       std::size_t size = 0;
       while (query(kernel, found.size(), &offset, &size) == CUDA_SUCCESS) {
@@ -103,7 +106,7 @@ std::vector<trace::Parameter> DriverQueries::parameters(CUcontext context, void*
 
 int DriverQueries::device(CUcontext context) {
   CUdevice device = -1;
-  ask(context, [&] { driver().context_device(&device); });
+  ask(context, [&](const Driver& api) { api.context_device(&device); });
   return device;
 }
 
@@ -112,14 +115,14 @@ std::optional<Allocation> DriverQueries::allocation(CUcontext context, std::uint
   unsigned type = 0;
   unsigned managed = 0;
   Allocation mapping;
-  ask(context, [&] {
+  ask(context, [&](const Driver& api) {
     std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
                      CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
                      CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
     std::array<void*, 7> values{&type,        &managed,         &found.device, &found.address,
                                 &found.bytes, &mapping.address, &mapping.bytes};
-    driver().pointer_attributes(names.size(), names.data(), values.data(), address);
+    api.pointer_attributes(names.size(), names.data(), values.data(), address);
   });
   if (type == 0) return std::nullopt;
   // For memory from cuMemMap the range is the whole reservation, of which little may be mapped.

@@ -27,6 +27,8 @@ int driver_major_version();
 /// Makes a driver call, cuDriverGetVersion, that has no effect but its callback.
 void touch_driver();
 
+struct Driver;
+
 struct Allocation {
   std::uint64_t address = 0;
   std::uint64_t bytes = 0;
@@ -53,12 +55,14 @@ class DriverQueries {
   static bool is_answering();
 
  private:
-  void ask(CUcontext context, const std::function<void()>& question);
-  void answer();
+  using Question = std::function<void(const Driver&)>;
+
+  void ask(CUcontext context, const Question& question);
+  void answer(const Driver& api);
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  const std::function<void()>* question_ = nullptr;
+  const Question* question_ = nullptr;
   CUcontext context_ = nullptr;
   bool stopping_ = false;
   std::thread thread_;

@@ -89,14 +89,13 @@ void weigh_moved_addresses(const Comparison& comparison) {
       const Pointer* before = slot->latest.pointer_at(after.offset);
       if (!before || before->address == after.address) continue;
       const Move move{slot, later, before, &after};
+      const bool in_block = before->block || after.block;
       if (is_made_in_step(after, comparison.later_born) ||
-          is_made_in_step(*before, comparison.earlier_born)) {
+          is_made_in_step(*before, comparison.earlier_born) || (after_graph && !in_block)) {
         vote(move, &Moves::temporary);
-      } else if (before->block || after.block) {
+      } else if (in_block) {
         const Verdict older = may_be_stale(*later, after) ? &Moves::carried : &Moves::lasting;
         vote(move, before->block && after.block ? older : &Moves::temporary);
-      } else if (after_graph) {
-        vote(move, &Moves::temporary);
       } else {
         auto& uses = buffers[{before->allocation.born, after.allocation.born,
                               after.address - before->address}];

@@ -94,8 +94,7 @@ std::vector<Finding> compare_operations(std::span<const trace::Operation> before
     check_changing_address(slot, Scrutiny::steady, found);
     collect(found);
   }
-  std::ranges::stable_sort(all, {}, &Finding::level);
-  return all;
+  return errors_first(std::move(all));
 }
 
 }  // namespace stepgraph::rules

@@ -167,7 +167,7 @@ std::string describe_argument(const Call& call, std::uint32_t offset) {
   if (offset == Pointer::source) return "the source";
   const Field* field = field_at(call, offset);
   if (!field) return "the destination";
-  const std::string argument = fmt::format("argument {}", field->parameter + 1);
+  std::string argument = fmt::format("argument {}", field->parameter + 1);
   if (!field->name.empty()) return fmt::format("{} ({})", argument, field->name);
   if (field->type != FieldType::opaque || field->size <= 4) return argument;
   return fmt::format("{} (byte {})", argument, offset - field->offset);

@@ -41,8 +41,17 @@ std::vector<Finding> Findings::list() const {
       listed.push_back(finding);
     }
   }
-  std::ranges::stable_sort(listed, {}, &Finding::level);
-  return listed;
+  return errors_first(std::move(listed));
+}
+
+std::vector<Finding> errors_first(std::vector<Finding> findings) {
+  std::vector<Finding> sorted;
+  for (const Level level : {Level::error, Level::note}) {
+    for (Finding& finding : findings) {
+      if (finding.level == level) sorted.push_back(std::move(finding));
+    }
+  }
+  return sorted;
 }
 
 }  // namespace stepgraph::rules

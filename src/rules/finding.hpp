@@ -29,6 +29,9 @@ struct Finding {
   trace::StackPtr stack = trace::empty_stack();
 };
 
+/// Otherwise keeps their order.
+std::vector<Finding> errors_first(std::vector<Finding> findings);
+
 /// Merges repeats: findings of one rule and level at one place in the user's code.
 class Findings {
  public:

@@ -191,7 +191,7 @@ Report Judge::finish() {
       merged.add(std::move(finding));
     }
   }
-  std::ranges::stable_sort(report_.processes, {}, &ProcessSummary::rank);
+  std::ranges::sort(report_.processes, {}, &ProcessSummary::rank);
   report_.findings = merged.list();
   return std::move(report_);
 }

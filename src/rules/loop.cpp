@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 #include <ranges>
+#include <tuple>
 #include <unordered_set>
 #include <vector>
 
@@ -57,21 +58,15 @@ class Search {
     for (const Token anchor : anchors()) {
       if (auto candidate = measure(anchor)) candidates.push_back(std::move(*candidate));
     }
-    std::ranges::stable_sort(candidates, {}, [](const Candidate& c) { return c.regular.size(); });
-    std::optional<Candidate> best;
-    for (Candidate& candidate : candidates) {
-      // Of two loops that are equally varied, the later one is the one that the program came for.
-      if (best && candidate.regular.size() == best->regular.size() &&
-          (candidate.regular.contains(best->anchor) || starts(candidate) < starts(*best))) {
-        continue;
-      }
-      const auto inner = best ? candidate.regular.find(best->anchor) : candidate.regular.end();
-      const bool encloses = inner != candidate.regular.end() && inner->second > 1;
-      if (!encloses || !repeats_its_data(*best) || adds_an_update(candidate, *best)) {
-        best = std::move(candidate);
-      }
+    std::ranges::sort(candidates, {}, [&](const Candidate& c) {
+      return std::tuple{c.regular.size(), -std::ssize(positions_.at(c.anchor)), starts(c)};
+    });
+    if (candidates.empty()) return std::nullopt;
+    const Candidate* best = &candidates.front();
+    for (const Candidate& candidate : candidates) {
+      if (is_better(candidate, *best)) best = &candidate;
     }
-    return best;
+    return *best;
   }
 
   Loop cut(const Candidate& loop, const std::unordered_map<Token, std::size_t>& first_seen) const {
@@ -97,6 +92,18 @@ class Search {
   }
 
  private:
+  /// `candidate` is at least as varied as `best`.
+  bool is_better(const Candidate& candidate, const Candidate& best) const {
+    const auto inner = candidate.regular.find(best.anchor);
+    const bool holds_best = inner != candidate.regular.end();
+    // Of two loops that are equally varied, the later one is the one that the program came for.
+    if (candidate.regular.size() == best.regular.size()) {
+      return !holds_best && starts(candidate) > starts(best);
+    }
+    const bool encloses = holds_best && inner->second > 1;
+    return !encloses || !repeats_its_data(best) || adds_an_update(candidate, best);
+  }
+
   std::size_t starts(const Candidate& loop) const { return positions_.at(loop.anchor).front(); }
 
   /// Tokens that come equally often usually share a period, so two of each count are enough.
@@ -139,7 +146,8 @@ class Search {
       });
     });
     if (periods.size() < 2) return std::nullopt;
-    std::ranges::stable_sort(periods, {}, [](const Period& p) { return p.end - p.begin; });
+    std::ranges::sort(periods, {},
+                      [](const Period& p) { return std::pair{p.end - p.begin, p.begin}; });
     candidate.typical = periods[0];
     candidate.another = periods[1];
     return candidate;

@@ -173,7 +173,7 @@ std::optional<std::vector<Field>> DebugInfo::fields_at(std::uint64_t address,
     const auto size = Flattener{*dw_, i, fields}.add(declared[i], parameters[i].offset, name);
     if (size != parameters[i].size) return std::nullopt;
   }
-  std::ranges::stable_sort(fields, {}, &Field::offset);
+  std::ranges::sort(fields, {}, [](const Field& f) { return std::pair{f.offset, f.size}; });
   const auto overlap = [](const Field& a, const Field& b) { return a.offset + a.size > b.offset; };
   if (std::ranges::adjacent_find(fields, overlap) != fields.end()) return std::nullopt;
   return fields;

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -20,9 +21,16 @@ namespace {
 using trace::Event;
 using trace::Kind;
 
+/// 0 if `text` is no number.
+int to_number(std::string_view text) {
+  int number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
 int rank() {
   for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
-    if (const char* value = std::getenv(name)) return std::max(0, std::atoi(value));
+    if (const char* value = std::getenv(name)) return std::max(0, to_number(value));
   }
   return 0;
 }
@@ -69,7 +77,7 @@ Channel* open_channel() {
   const char* reader = std::getenv(reader_variable);
   if (!folder || !reader || !is_selected()) return nullptr;
   try {
-    auto* channel = new Channel{folder, std::atoi(reader)};
+    auto* channel = new Channel{folder, to_number(reader)};
     Event process;
     process.kind = Kind::process;
     process.text = command_line();
