@@ -10,3 +10,6 @@ stepgraph_add_layer(record
 target_include_directories(stepgraph_record
   SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${STEPGRAPH_CUPTI_INCLUDE_DIR})
 target_compile_definitions(stepgraph_record PRIVATE STEPGRAPH_CUDA_ROOT="${cuda_root}")
+
+# Apart from the rest, because the checker's injected library must link nothing of CUDA's.
+stepgraph_add_layer(graph_reader SOURCES graph_reader.cpp LIBRARIES stepgraph_cuda stepgraph_trace)

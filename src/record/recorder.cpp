@@ -6,6 +6,8 @@
 #include <cstring>
 #include <utility>
 
+#include "record/packed.hpp"
+
 namespace stepgraph::record {
 namespace {
 
@@ -51,16 +53,6 @@ Event memory_found(const Allocation& found) {
   event.memory = found.memory;
   event.device = found.device;
   return event;
-}
-
-void copy_packed(void** extra, std::vector<std::uint8_t>& arguments) {
-  const void* buffer = nullptr;
-  const std::size_t* size = nullptr;
-  for (; *extra != CU_LAUNCH_PARAM_END; extra += 2) {
-    if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = extra[1];
-    if (*extra == CU_LAUNCH_PARAM_BUFFER_SIZE) size = static_cast<const std::size_t*>(extra[1]);
-  }
-  if (buffer && size) std::memcpy(arguments.data(), buffer, std::min(*size, arguments.size()));
 }
 
 }  // namespace
@@ -257,7 +249,8 @@ void Recorder::read_arguments(Call& call, const CUpti_CallbackData& data) {
   for (std::size_t i = 0; call.arguments && i < parameters.size(); ++i) {
     std::memcpy(&event.arguments[parameters[i].offset], call.arguments[i], parameters[i].size);
   }
-  if (!call.arguments && call.packed_arguments) copy_packed(call.packed_arguments, event.arguments);
+  if (!call.arguments && call.packed_arguments)
+    copy_packed_arguments(call.packed_arguments, event.arguments);
 
   for (std::size_t at = 0; late_ && at + 8 <= event.arguments.size(); at += 8) {
     std::uint64_t word = 0;

@@ -27,6 +27,7 @@ void check_escaped_work(const Step& step, Findings& findings) {
   std::unordered_set<std::uint64_t> outsiders_seen;
   for (const Call& call : step.calls) {
     if (!call.is_operation() || call.inside || call.relaxed) continue;
+    if (is_completion_callback(step, call)) continue;
     Level level = Level::error;
     if (call.own_thread) {
       if (call.stream == trace::legacy_stream) continue;  // That is legacy-stream.

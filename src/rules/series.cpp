@@ -139,7 +139,8 @@ std::uint64_t operation_type(const trace::Event& operation) {
 void Series::add(const Step& step, Phase phase, Findings& findings) {
   std::vector<const Call*> operations;
   for (const Call& call : step.calls) {
-    const bool belongs = call.inside || (call.own_thread && !call.relaxed);
+    const bool belongs =
+        (call.inside || (call.own_thread && !call.relaxed)) && !is_completion_callback(step, call);
     if (call.is_operation() && belongs && !call.has(trace::flag::muted))
       operations.push_back(&call);
   }

@@ -120,6 +120,11 @@ bool is_awaited_download(const Step& step, const Call& call) {
          call.thread != step.begin.thread && call.unjoined && call.stack->has_python();
 }
 
+bool is_completion_callback(const Step& step, const Call& call) {
+  return call.kind == Kind::host_function && !step.captured() && (call.unjoined || !call.inside) &&
+         call.stack->has_python();
+}
+
 bool is_from_allocator(const trace::Event& call) {
   return std::ranges::any_of(call.stack->frames(), [](const trace::FramePtr& frame) {
     return frame->file.empty() && frame->function.find("Allocator") != std::string::npos;

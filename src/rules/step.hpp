@@ -42,6 +42,10 @@ inline bool was_refused(const trace::Event& call) {
 /// Runtimes such as JAX's read results this way, with no CUDA call that blocks.
 bool is_awaited_download(const Step& step, const Call& call);
 
+/// Whether `call` is a callback, on a stream apart, by which a Python runtime learns that work is
+/// done. Its worker threads issue these when they get to it, so one may fall in any step or none.
+bool is_completion_callback(const Step& step, const Call& call);
+
 /// Whether the call comes from a framework's memory allocator. Those defer their event polling
 /// while a capture is open, by state of their own that no CUDA call shows.
 bool is_from_allocator(const trace::Event& call);

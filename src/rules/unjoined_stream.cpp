@@ -9,10 +9,7 @@ void check_unjoined_stream(const Step& step, Findings& findings) {
   for (const Call& call : step.calls) {
     if (!call.unjoined || call.stream == trace::legacy_stream) continue;
     if (is_awaited_download(step, call)) continue;  // That is host-sync.
-    // Runtimes learn that work is done through a callback on a stream of its own.
-    if (call.kind == trace::Kind::host_function && !step.captured() && call.stack->has_python()) {
-      continue;
-    }
+    if (is_completion_callback(step, call)) continue;
     findings.add(
         call, {Rule::unjoined_stream, Level::error,
                fmt::format("{} runs on a forked stream that is not joined again", describe(call)),

@@ -14,6 +14,7 @@
 
 #include "../ring.hpp"
 #include "trace/codec.hpp"
+#include "trace/rank.hpp"
 
 namespace stepgraph::check {
 namespace {
@@ -28,16 +29,10 @@ int to_number(std::string_view text) {
   return number;
 }
 
-int rank() {
-  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
-    if (const char* value = std::getenv(name)) return std::max(0, to_number(value));
-  }
-  return 0;
-}
-
 bool is_selected() {
   const char* ranks = std::getenv(ranks_variable);
-  return !ranks || std::string{ranks}.find(',' + std::to_string(rank()) + ',') != std::string::npos;
+  return !ranks || std::string{ranks}.find(',' + std::to_string(trace::launcher_rank()) + ',') !=
+                       std::string::npos;
 }
 
 std::string command_line() {
@@ -81,7 +76,7 @@ Channel* open_channel() {
     Event process;
     process.kind = Kind::process;
     process.text = command_line();
-    process.value = rank();
+    process.value = trace::launcher_rank();
     channel->recorder.add(std::move(process), false);
     return channel;
   } catch (const std::exception& error) {
