@@ -1,1 +1,6 @@
 add_subdirectory(train)
+if(NOT STEPGRAPH_HOST_ONLY)
+  foreach(sample loop offload)
+    stepgraph_add_program(sample-${sample} SOURCES ${sample}.cu LIBRARIES stepgraph::stepgraph)
+  endforeach()
+endif()

@@ -49,6 +49,16 @@ class Context final : public Queue {
     return elements;
   }
 
+  /// A view of memory that the caller allocated, which `Step::verify()` from now on takes for part
+  /// of the training state. Unregister it before it is freed.
+  template <class T>
+  Tensor<T> register_memory(T* memory, const Shape& shape, std::string name) {
+    auto tensor = view(memory, shape, std::move(name));
+    register_view(tensor);
+    return tensor;
+  }
+  void unregister_memory(const void* memory);
+
   MemoryStats memory() const;
   /// Waits for the device, then gives back every page that no tensor and no graph needs.
   void release_unused();
@@ -63,6 +73,12 @@ class Context final : public Queue {
   /// Says that a tensor whose contents were dropped is written before it is next read.
   void declare_rewritten(const AnyTensor& tensor);
 
+  /// From now on, keeps the pool's events with their stacks, for snapshots.
+  void record_history(const HistoryOptions& options = {});
+  /// Writes `{base}_{rank}{ext}` for `path`, atomically, in the pickle format of PyTorch's memory
+  /// viewer. Returns that name, or an empty one if the history's rank list leaves this rank out.
+  std::string write_snapshot(const std::string& path);
+
  private:
   friend struct ContextInternals;
 
@@ -73,6 +89,7 @@ class Context final : public Queue {
   void unlock() noexcept override;
   void upload_bytes(const AnyTensor& to, const void* from, std::size_t count);
   void download_bytes(void* to, const AnyTensor& from);
+  void register_view(const AnyTensor& tensor);
 
   std::shared_ptr<detail::Device> state_;
   std::shared_ptr<detail::Exchange> exchange_;

@@ -16,7 +16,15 @@ using Fp16 = __half;
 enum class DType { fp32, bf16, fp16, int32, int64, byte };
 
 template <class T>
+inline constexpr bool is_tensor_element =
+    std::is_same_v<T, float> || std::is_same_v<T, Bf16> || std::is_same_v<T, Fp16> ||
+    std::is_same_v<T, std::int32_t> || std::is_same_v<T, std::int64_t> ||
+    std::is_same_v<T, std::uint8_t>;
+
+template <class T>
 constexpr DType dtype_of() {
+  static_assert(is_tensor_element<T>,
+                "a tensor holds float, Bf16, Fp16, int32_t, int64_t or uint8_t");
   if constexpr (std::is_same_v<T, float>) {
     return DType::fp32;
   } else if constexpr (std::is_same_v<T, Bf16>) {
@@ -28,8 +36,6 @@ constexpr DType dtype_of() {
   } else if constexpr (std::is_same_v<T, std::int64_t>) {
     return DType::int64;
   } else {
-    static_assert(std::is_same_v<T, std::uint8_t>,
-                  "a tensor holds float, Bf16, Fp16, int32_t, int64_t or uint8_t");
     return DType::byte;
   }
 }

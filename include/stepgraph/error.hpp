@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <memory>
 #include <stdexcept>
@@ -103,6 +104,32 @@ class HazardError : public Error {
 
  private:
   std::shared_ptr<const std::vector<Hazard>> hazards_;  // Shared, so that copying cannot throw.
+};
+
+/// An audit found that the body no longer does what its graph does.
+class DriftError : public HazardError {
+ public:
+  DriftError(const HazardError& hazards, std::int64_t last_verified)
+      : HazardError{hazards}, last_verified_{last_verified} {}
+
+  /// The last iteration at which the two agreed. Later ones may be wrong.
+  std::int64_t last_verified() const noexcept { return last_verified_; }
+
+ private:
+  std::int64_t last_verified_;
+};
+
+/// `Step::verify()` found a tensor that differs, or hazards, or both.
+class VerifyError : public HazardError {
+ public:
+  VerifyError(const HazardError& hazards, const std::string& tensor)
+      : HazardError{hazards}, tensor_{std::make_shared<const std::string>(tensor)} {}
+
+  /// The name of the first tensor that differs. Empty if none does, or if it has no name.
+  const std::string& tensor() const noexcept { return *tensor_; }
+
+ private:
+  std::shared_ptr<const std::string> tensor_;
 };
 
 }  // namespace stepgraph

@@ -2,6 +2,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
 
 namespace stepgraph {
 
@@ -22,6 +26,19 @@ struct MemoryStats {
   std::size_t live_peak_bytes = 0;
   std::size_t paused_bytes = 0;  ///< What resuming every tag would map again.
   std::size_t backup_bytes = 0;  ///< Pinned host memory that is held for pauses.
+};
+
+/// What `Context::record_history` keeps, and when snapshots are written without being asked for.
+struct HistoryOptions {
+  std::size_t max_events = 100'000;  ///< The oldest make room.
+  /// If not empty, a snapshot is written here when memory runs out, and after `every_steps`.
+  std::string path;
+  /// Write whenever a step's count of iterations reaches a multiple of this. 0: never.
+  std::int64_t every_steps = 0;
+  /// The ranks that record and write, in any of these ways or on request. Empty: all.
+  std::vector<int> ranks;
+  /// This process's rank. By default that of torchrun, mpirun or srun, or else 0.
+  std::optional<int> rank;
 };
 
 }  // namespace stepgraph

@@ -33,6 +33,20 @@ namespace detail {
 class Inbound;
 class Outbound;
 
+struct ElementType {
+  std::size_t bytes;
+  DType dtype;  ///< `byte` for a type that no tensor holds.
+
+  template <class T>
+  static constexpr ElementType of() {
+    if constexpr (is_tensor_element<T>) {
+      return {sizeof(T), dtype_of<T>()};
+    } else {
+      return {sizeof(T), DType::byte};
+    }
+  }
+};
+
 /// What all ports have in common, with no element type.
 class PortBase : public Port {
  public:
@@ -51,8 +65,8 @@ class PortBase : public Port {
 
 class InboundPort : public PortBase {
  protected:
-  InboundPort(Context& context, const Shape& shape, std::size_t element_bytes,
-              const PortOptions& options, bool persists);
+  InboundPort(Context& context, const Shape& shape, ElementType element, const PortOptions& options,
+              bool persists);
   /// With a null `padding`, `count` must be the whole size.
   void write(const void* elements, std::size_t count, const void* padding);
   void write_row(std::int64_t row, const void* elements, std::size_t count);
@@ -69,7 +83,7 @@ class OutboundPort : public PortBase {
     std::vector<std::byte> bytes;
   };
 
-  OutboundPort(Context& context, const Shape& shape, std::size_t element_bytes,
+  OutboundPort(Context& context, const Shape& shape, ElementType element,
                const PortOptions& options);
   Records take(bool wait);
   Records await_newest();
@@ -88,7 +102,7 @@ class Input : public detail::InboundPort {
 
  public:
   Input(Context& context, const Shape& shape, const PortOptions& options = {})
-      : InboundPort{context, shape, sizeof(T), options, false} {}
+      : InboundPort{context, shape, detail::ElementType::of<T>(), options, false} {}
 
   /// Copies exactly `size()` elements for the next run; they are free to change on return.
   void set(const T* elements, std::size_t count) { write(elements, count, nullptr); }
@@ -125,7 +139,7 @@ class Value : public detail::InboundPort {
 
  public:
   explicit Value(Context& context, const PortOptions& options = {})
-      : InboundPort{context, {}, sizeof(T), options, true} {}
+      : InboundPort{context, {}, detail::ElementType::of<T>(), options, true} {}
 
   void set(const T& value) { write(&value, 1, nullptr); }
 
@@ -148,12 +162,12 @@ class Output : public detail::OutboundPort {
   };
 
   explicit Output(Context& context, const PortOptions& options = {})
-      : OutboundPort{context, {}, sizeof(Element), options} {
+      : OutboundPort{context, {}, detail::ElementType::of<Element>(), options} {
     static_assert(!std::is_array_v<T>, "an Output<T[]> needs a shape");
   }
   template <class U = T, std::enable_if_t<std::is_array_v<U>, int> = 0>
   Output(Context& context, const Shape& shape, const PortOptions& options = {})
-      : OutboundPort{context, shape, sizeof(Element), options} {}
+      : OutboundPort{context, shape, detail::ElementType::of<Element>(), options} {}
 
   /// Removes and returns the results that have arrived, oldest first. Never waits.
   std::vector<Result> drain() { return decode(take(false)); }

@@ -9,6 +9,7 @@
 
 #include "stepgraph/context.hpp"
 #include "stepgraph/frame.hpp"
+#include "stepgraph/validation.hpp"
 
 namespace stepgraph {
 
@@ -21,6 +22,7 @@ enum class Mode {
 
 /// Called outside the body, on the thread that calls `run()`.
 struct Hooks {
+  /// Around every capture, those of audits and of `verify()` included.
   std::function<void()> before_capture;
   /// Before the graph is instantiated. The Step keeps ownership.
   std::function<void(cudaGraph_t)> after_capture;
@@ -40,6 +42,7 @@ struct StepOptions {
   std::optional<std::uint64_t> seed;
   /// After a failed capture of which nothing ran: warn once, and run eagerly until `reset()`.
   bool fall_back_to_eager = false;
+  Validation validation;
   Hooks hooks;
   /// By default, warnings go to standard error.
   std::function<void(const std::string&)> on_warning;
@@ -47,7 +50,8 @@ struct StepOptions {
 
 struct StepStats {
   std::int64_t eager_runs = 0;
-  std::int64_t captures = 0;
+  std::int64_t captures = 0;  ///< Apart from audits and `verify()`.
+  std::int64_t audits = 0;
   std::int64_t instantiations = 0;
   std::int64_t replays = 0;  ///< Launches of the graph.
   /// The rest describes the latest graph.
@@ -78,6 +82,15 @@ class Step {
   /// Waits, drops the graph, and clears a failure or a fallback. The next runs warm up and capture
   /// again. The iteration counter and the random state go on.
   void reset();
+
+  /// Captures the body and compares it with the graph now, as before a checkpoint. It runs no
+  /// iteration, and does nothing unless a graph is being replayed.
+  void audit();
+  /// Like `run()`, but does the iteration both eagerly and as a graph from the same state, waits,
+  /// and compares all lasting and registered memory. If they differ, or if two captures in a row
+  /// do, it puts the state back and throws VerifyError. The body's host code runs several times.
+  /// `tolerance` is for floating types, as a fraction of each tensor's largest magnitude.
+  void verify(double tolerance = 0);
 
   StepState state() const;
   /// Takes effect at the next run, with no new capture.

@@ -25,13 +25,21 @@ class LibraryDriver {
     options.name = name;
     options.mode = options_.mode == "eager" ? sg::Mode::eager : sg::Mode::replay;
     options.seed = options_.seed;
+    options.validation.enabled = options_.checks;
     return {gpu_, [body = std::move(body)](sg::Frame& f) { body(f, f.iteration(), f.random()); },
             options};
   }
 
-  MemoryFigures finish(const sg::Step& training) const {
+  void run(sg::Step& training, bool is_last) const {
+    is_last&& options_.verify ? training.verify() : training.run();
+  }
+
+  MemoryFigures finish(sg::Step& training) const {
+    if (options_.checks) training.audit();  // Before the weights are trusted.
+    if (!options_.plan.empty()) training.write_plan(options_.plan);
     if (!options_.dot.empty()) training.write_dot(options_.dot);
-    return {gpu_.memory().live_peak_bytes, gpu_.memory().reserved_bytes};
+    return {gpu_.memory().live_peak_bytes, gpu_.memory().reserved_bytes,
+            gpu_.memory().lasting_bytes};
   }
 
  private:
@@ -55,9 +63,11 @@ class PlainDriver {
     return {runtime_, std::move(body), seed_};
   }
 
+  static void run(plain::Step& training, bool /*is_last*/) { training.run(); }
+
   MemoryFigures finish(const plain::Step& /*training*/) const {
     return {gpu_.memory().live_peak_bytes + runtime_.live_peak_bytes(),
-            gpu_.memory().reserved_bytes + runtime_.reserved_bytes()};
+            gpu_.memory().reserved_bytes + runtime_.reserved_bytes(), gpu_.memory().lasting_bytes};
   }
 
  private:

@@ -12,6 +12,24 @@
 namespace train {
 namespace {
 
+/// Hands the GPU's memory back and takes it again, as a reinforcement-learning loop does around
+/// generation.
+void offload(sg::Context& gpu, const Gpt& model) {
+  for (const std::string& tag : gpu.tags()) {
+    gpu.pause(tag, tag == Gpt::gradients_tag ? sg::Contents::drop : sg::Contents::keep);
+  }
+  for (const std::string& tag : gpu.tags()) gpu.resume(tag);
+  gpu.declare_rewritten(model.state().grads);
+}
+
+void record_history(sg::Context& gpu, const Options& options) {
+  sg::HistoryOptions history;
+  history.path = options.snapshot_path;
+  history.every_steps = options.log_every;
+  history.ranks = options.profile_ranks;
+  gpu.record_history(history);
+}
+
 template <class Driver>
 MemoryFigures run_loop(sg::Context& gpu, const Options& options, Gpt& model, Batches& batches,
                        Monitor& monitor) {
@@ -36,7 +54,8 @@ MemoryFigures run_loop(sg::Context& gpu, const Options& options, Gpt& model, Bat
   for (std::int64_t done = 1; done <= recipe.steps; ++done) {
     batch.set(batches.training(done - 1));
     rate.set(recipe.rate_at(done - 1));
-    training.run();
+    driver.run(training, done == recipe.steps);
+    if (options.offload_every > 0 && done % options.offload_every == 0) offload(gpu, model);
 
     if (!monitor.ends_window(done)) continue;
     for (const auto [step, value] : loss.flush()) monitor.add_loss(step, value);
@@ -51,6 +70,7 @@ MemoryFigures run_loop(sg::Context& gpu, const Options& options, Gpt& model, Bat
     for (const auto result : val_loss.flush()) total += result.value;
     monitor.add_validation(done, total / batches.validation_count());
   }
+  if (!options.snapshot_path.empty()) gpu.write_snapshot(options.snapshot_path);
   return driver.finish(training);
 }
 
@@ -63,6 +83,7 @@ void run(Options options, Monitor::Clock::time_point process_start) {
   if (prompt.empty()) corpus.read(0, {&prompt.emplace_back(), 1});
 
   sg::Context gpu{options.device};
+  if (!options.snapshot_path.empty()) record_history(gpu, options);
   Gpt model{gpu, options.config, options.seed};
   fmt::print("{}: {} parameters; {} tokens with a vocabulary of {}\n", options.preset,
              model.parameters().size, corpus.size(), corpus.vocabulary());

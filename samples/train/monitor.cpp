@@ -55,6 +55,7 @@ void Monitor::end_window(std::int64_t done, Clock::time_point now) {
                     static_cast<double>(done - window_first_);
   if (window_first_ >= opening_steps) {
     window_ms_.push_back(ms);
+    steady_seconds_ += std::chrono::duration<double>{now - window_start_}.count();
   } else {
     opening_ms_ = ms;
     first_replay_seconds_ = std::chrono::duration<double>{now - process_start_}.count();
@@ -109,7 +110,9 @@ void Monitor::finish(std::span<const float> weights, const MemoryFigures& memory
                                        {"best_val_loss", best},
                                        {"weights_hash", hash_of(weights)},
                                        {"live_peak_bytes", memory.live_peak_bytes},
-                                       {"reserved_bytes", memory.reserved_bytes}};
+                                       {"reserved_bytes", memory.reserved_bytes},
+                                       {"lasting_bytes", memory.lasting_bytes},
+                                       {"steady_s", steady_seconds_}};
   std::ofstream file{options_.summary};
   file << summary.dump(2) << '\n';
   file.close();

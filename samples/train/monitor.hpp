@@ -14,6 +14,7 @@ namespace train {
 struct MemoryFigures {
   std::size_t live_peak_bytes = 0;
   std::size_t reserved_bytes = 0;
+  std::size_t lasting_bytes = 0;
 };
 
 /// The host runs ahead of the GPU, so one step's wall time says little. Steps are timed in short
@@ -52,6 +53,7 @@ class Monitor {
   double opening_ms_ = 0;
   double first_replay_seconds_ = 0;
   std::vector<double> window_ms_;
+  double steady_seconds_ = 0;
   double loss_total_ = 0;
   std::int64_t loss_count_ = 0;
   double train_loss_ = 0;

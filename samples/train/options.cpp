@@ -51,6 +51,7 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   std::optional<std::int64_t> steps;
   std::optional<int> batch;
   std::optional<float> rate;
+  bool records_history = false;
   const std::map<std::string, Format> formats{{"auto", Format::automatic},
                                               {"text", Format::text},
                                               {"llm.c", Format::llmc},
@@ -103,12 +104,34 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   with_default("--device", options.device, "The GPU to use")->check(between(0, 255));
   file("--summary", options.summary, "Write the run's figures as JSON")->check(writable());
   file("--dot", options.dot, "Write the training graph for Graphviz")->check(writable());
+  file("--plan", options.plan, "Write a picture of its temporaries, as SVG")->check(writable());
+  app.add_flag("!--no-checks", options.checks, "Turn off stepgraph's hazard checks and audits");
+  app.add_flag("--verify", options.verify,
+               "Do the last step both eagerly and as a graph, and compare");
+  with_default("--offload-every", options.offload_every, "Steps between pauses of all GPU memory")
+      ->check(between(0, many));
+  app.add_flag("--record-memory-history", records_history,
+               "Write memory snapshots: at each progress line, at the end, and if memory runs out");
+  file("--memory-snapshot-path", options.snapshot_path,
+       "The same, to this name plus _RANK (default: snapshot.pickle)")
+      ->check(writable());
+  app.add_option("--profile-ranks", options.profile_ranks, "The ranks that do so (default: all)")
+      ->delimiter(',')
+      ->check(between(0, 1e9));
 
   try {
     app.parse(argc, argv);
-    if (!options.dot.empty() && options.mode != "graph") {
-      throw CLI::ValidationError{"--dot needs --mode graph"};
+    if (records_history && options.snapshot_path.empty()) options.snapshot_path = "snapshot.pickle";
+    const auto require = [&](const char* flag, bool holds, const char* needed) {
+      if (app.count(flag) > 0 && !holds)
+        throw CLI::ValidationError{fmt::format("{} needs {}", flag, needed)};
+    };
+    for (const char* flag : {"--dot", "--plan"}) {
+      require(flag, options.mode == "graph" && steps.value_or(4) >= 4,
+              "--mode graph, and 4 steps or more");
     }
+    require("--verify", options.mode != "plain-graph", "--mode graph or eager");
+    require("--profile-ranks", !options.snapshot_path.empty(), "--record-memory-history");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "config.hpp"
 #include "corpus.hpp"
@@ -29,6 +30,12 @@ struct Options {
   float temperature = 0.8F;
   std::string summary;
   std::string dot;
+  std::string plan;
+  bool checks = true;
+  bool verify = false;
+  std::int64_t offload_every = 0;
+  std::string snapshot_path;  ///< Empty unless the memory history is to be recorded.
+  std::vector<int> profile_ranks;
 };
 
 /// Returns the options, or an exit code after it has printed help, the version or an error.

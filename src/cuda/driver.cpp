@@ -14,7 +14,7 @@ struct EntryPoint {
 
   template <class Function>
   operator Function*() const {
-    constexpr unsigned signatures_of = 12000;  // None of those used here has changed since.
+    constexpr unsigned signatures_of = 12040;  // None of those used here has changed since.
     void* address = nullptr;
     cudaDriverEntryPointQueryResult found{};
     check(
@@ -41,7 +41,13 @@ Driver load() {
           .map = EntryPoint{"cuMemMap"},
           .unmap = EntryPoint{"cuMemUnmap"},
           .set_access = EntryPoint{"cuMemSetAccess"},
-          .granularity = EntryPoint{"cuMemGetAllocationGranularity"}};
+          .granularity = EntryPoint{"cuMemGetAllocationGranularity"},
+          .allocation_range = EntryPoint{"cuMemGetAddressRange"},
+          .kernel_node = EntryPoint{"cuGraphKernelNodeGetParams"},
+          .function_name = EntryPoint{"cuFuncGetName"},
+          .function_parameter = EntryPoint{"cuFuncGetParamInfo"},
+          .kernel_name = EntryPoint{"cuKernelGetName"},
+          .kernel_parameter = EntryPoint{"cuKernelGetParamInfo"}};
 }
 
 }  // namespace

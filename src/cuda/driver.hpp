@@ -19,6 +19,12 @@ struct Driver {
   decltype(&cuMemUnmap) unmap;
   decltype(&cuMemSetAccess) set_access;
   decltype(&cuMemGetAllocationGranularity) granularity;
+  decltype(&cuMemGetAddressRange) allocation_range;
+  decltype(&cuGraphKernelNodeGetParams) kernel_node;
+  decltype(&cuFuncGetName) function_name;
+  decltype(&cuFuncGetParamInfo) function_parameter;
+  decltype(&cuKernelGetName) kernel_name;
+  decltype(&cuKernelGetParamInfo) kernel_parameter;
 };
 
 /// Throws CudaError, with the reason in one line, if there is no usable GPU.

@@ -1,3 +1,5 @@
 stepgraph_add_layer(ledger
-  SOURCES bytes.cpp file.cpp frame_book.cpp free_list.cpp range_set.cpp settings.cpp
-  LIBRARIES stepgraph_plan)
+  SOURCES
+    bytes.cpp file.cpp frame_book.cpp free_list.cpp history.cpp pickle.cpp range_set.cpp
+    settings.cpp snapshot.cpp
+  LIBRARIES stepgraph_plan stepgraph_rules)

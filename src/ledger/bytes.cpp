@@ -4,6 +4,12 @@
 
 namespace stepgraph::ledger {
 
+std::size_t total_bytes(std::span<const Range> ranges) {
+  std::size_t bytes = 0;
+  for (const Range& range : ranges) bytes += range.bytes();
+  return bytes;
+}
+
 std::string format_bytes(std::size_t bytes) {
   if (bytes < 1024) return fmt::format("{} bytes", bytes);
   auto size = static_cast<double>(bytes) / 1024;

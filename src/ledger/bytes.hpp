@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
 
 namespace stepgraph::ledger {
@@ -27,6 +28,8 @@ struct Range {
   Range widened_to(std::size_t page) const { return {begin / page * page, round_up(end, page)}; }
   friend bool operator==(const Range&, const Range&) = default;
 };
+
+std::size_t total_bytes(std::span<const Range> ranges);
 
 /// For example `1.5 GiB`.
 std::string format_bytes(std::size_t bytes);

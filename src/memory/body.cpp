@@ -25,7 +25,9 @@ class Body::Temporary final : public Storage {
   Temporary& operator=(const Temporary&) = delete;
   ~Temporary() override {
     const Lock lock{body_->mutex_};
-    if (id_ && !body_->ended_) body_->book_.free(*id_);
+    if (!id_ || body_->ended_) return;
+    body_->book_.free(*id_);
+    body_->device_->pool().note_temporary_freed(body_->book_.range(*id_));
   }
 
   std::byte* use(ledger::Range /*part*/, Access /*access*/) override {
@@ -46,10 +48,16 @@ Body::Running::~Running() {
   const Lock lock{body_.mutex_};
   body_.ended_ = true;
   body_.used_.clear();
+  body_.device_->pool().end_temporaries(0);
 }
 
-Body::Body(std::shared_ptr<Device> device, Reuse reuse, const ledger::Layout* plan)
-    : device_{std::move(device)}, reuse_{reuse}, serial_{++bodies_made}, book_{reuse, plan} {}
+Body::Body(std::shared_ptr<Device> device, Reuse reuse, const ledger::Layout* plan,
+           void (*wait_for_device)())
+    : device_{std::move(device)},
+      reuse_{reuse},
+      wait_for_device_{wait_for_device},
+      serial_{++bodies_made},
+      book_{reuse, plan} {}
 
 Body* Body::current() { return current_body; }
 
@@ -94,24 +102,26 @@ Body::Id Body::place(const Storage& storage, bool exposed) {
   const cuda::DeviceGuard guard{device_->ordinal()};
   release_held_if_joined();
   const Id id = book_.place(storage.bytes(), storage.name(), exposed);
-  try {
-    device_->pool().grow_arena(book_.range(id).end, &book_);
-  } catch (const Error& error) {
+  Pool& pool = device_->pool();
+  const std::size_t end = book_.range(id).end;
+  if (!pool.try_grow_arena(end)) {
     book_.undo_place();
-    if (dynamic_cast<const OutOfMemory*>(&error) == nullptr || reuse_ != Reuse::eager) throw;
-    if (!exposed && !book_.has_held()) throw;
+    if (reuse_ != Reuse::eager || (!exposed && !book_.has_held())) {
+      pool.out_of_memory(storage.describe(), storage.bytes(), &book_);
+    }
     // The last resort of an eager iteration: with the device idle, no foreign fork is at work.
-    cuda::check(cudaDeviceSynchronize(), "finish earlier work");
+    wait_for_device_();
     book_.release_held();
     return place(storage, false);
   }
+  pool.note_temporary(book_.range(id), storage.name());
   if (reuse_ == Reuse::never) {
     constexpr int all_ones = 0xff;  // NaN in every floating type, and -1 in the signed ones.
     const ledger::Range range = book_.range(id);
     cuda::check(cudaMemsetAsync(device_->pool().arena() + range.begin, all_ones, range.bytes(),
                                 device_->stream()),
                 "poison a temporary");
-    if (exposed) cuda::check(cudaStreamSynchronize(device_->stream()), "poison a temporary");
+    if (exposed) wait_for_device_();
   }
   return id;
 }
@@ -174,7 +184,7 @@ Body::Footprint Body::finish() {
   Footprint footprint{
       .layout = {}, .followed_plan = book_.followed_plan(), .used = std::move(used_)};
   footprint.layout = book_.close();
-  device_->pool().note_temporaries(footprint.layout.live_peak_bytes);
+  device_->pool().end_temporaries(footprint.layout.live_peak_bytes);
   return footprint;
 }
 

@@ -35,13 +35,16 @@ class Body : public std::enable_shared_from_this<Body> {
   };
 
   /// With `Reuse::never`, temporaries also start poisoned, and forks run on the main stream.
-  /// `plan` may be null, and must last until the body has ended.
-  Body(std::shared_ptr<Device> device, ledger::Reuse reuse, const ledger::Layout* plan);
+  /// `plan` may be null, and must last until the body has ended. `wait_for_device` is the
+  /// caller's, so that it can keep that call from being taken for the user's.
+  Body(std::shared_ptr<Device> device, ledger::Reuse reuse, const ledger::Layout* plan,
+       void (*wait_for_device)());
 
   /// The body that is running on this thread, if any.
   static Body* current();
 
   Device& device() const { return *device_; }
+  bool is_captured() const { return reuse_ == ledger::Reuse::captured; }
 
   /// A temporary. It gets its memory at its first use.
   std::shared_ptr<Storage> allocate(std::size_t bytes, const std::string& name);
@@ -80,6 +83,7 @@ class Body : public std::enable_shared_from_this<Body> {
 
   std::shared_ptr<Device> device_;
   ledger::Reuse reuse_;
+  void (*wait_for_device_)();
   std::uint64_t serial_;
   mutable std::recursive_mutex mutex_;  // Temporaries may be used and dropped on other threads.
   ledger::FrameBook book_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -36,6 +37,9 @@ class Device : public std::enable_shared_from_this<Device> {
   /// Streams for forks, made on first use. The caller holds the turn.
   const SideStream& side_stream(std::size_t index);
 
+  /// The user's own memory that counts as training state. The caller holds the turn.
+  std::map<const void*, std::shared_ptr<Storage>>& registered() { return registered_; }
+
   /// A tensor's memory, until its last user lets go.
   std::shared_ptr<Storage> allocate(std::size_t bytes, const std::string& name,
                                     const std::string& tag);
@@ -47,6 +51,7 @@ class Device : public std::enable_shared_from_this<Device> {
   Pool pool_;
   std::recursive_mutex turn_;
   std::deque<SideStream> side_streams_;
+  std::map<const void*, std::shared_ptr<Storage>> registered_;
 };
 
 /// The start of every call that is not allowed inside a step's body: checks that, takes the

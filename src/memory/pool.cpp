@@ -10,18 +10,9 @@
 #include "stepgraph/error.hpp"
 
 namespace stepgraph::detail {
-namespace {
 
-using ledger::format_bytes;
 using ledger::Range;
-
-std::size_t total_bytes(const std::vector<Range>& ranges) {
-  std::size_t bytes = 0;
-  for (const Range& range : ranges) bytes += range.bytes();
-  return bytes;
-}
-
-}  // namespace
+using ledger::total_bytes;
 
 Pool::Pool(int device, cudaStream_t stream, const ledger::Settings& settings)
     : device_{device}, stream_{stream}, settings_{settings} {
@@ -71,6 +62,7 @@ Pool::Place Pool::allocate(Storage& storage, const std::string& tag) {
     range = try_allocate();
   }
   if (!range) out_of_memory(storage.describe(), storage.bytes(), nullptr);
+  history_.allocated(region.address_of(range->begin), storage.bytes(), storage.name(), tag);
   lasting_bytes_ += storage.bytes();
   live_peak_bytes_ = std::max(live_peak_bytes_, lasting_bytes_);
   return {&region, range->begin, region.addresses().base() + range->begin};
@@ -78,7 +70,9 @@ Pool::Place Pool::allocate(Storage& storage, const std::string& tag) {
 
 void Pool::free(const Place& place) noexcept {  // NOLINT(bugprone-exception-escape): it exists.
   const Lock lock{mutex_};
-  lasting_bytes_ -= place.region->blocks().at(place.offset).requested;
+  const std::size_t bytes = place.region->blocks().at(place.offset).requested;
+  lasting_bytes_ -= bytes;
+  history_.freed(place.region->address_of(place.offset), bytes);
   place.region->remove(place.offset);
 }
 
@@ -103,31 +97,48 @@ void Pool::rewritten(const Place& place, Range part) {
   place.region->dropped().remove({place.offset + part.begin, place.offset + part.end});
 }
 
-std::shared_ptr<Storage> Pool::storage_at(std::uintptr_t address) const {
-  const Lock lock{mutex_};
+const Region* Pool::region_at(std::uintptr_t address) const {
   for (const auto& [tag, region] : regions_) {
-    const std::size_t offset =
-        address - reinterpret_cast<std::uintptr_t>(region.addresses().base());
-    if (offset >= region_capacity_) continue;
-    const auto after = region.blocks().upper_bound(offset);
-    if (after == region.blocks().begin()) return nullptr;
-    const auto& [begin, block] = *std::prev(after);
-    return offset < begin + block.requested ? block.storage.lock() : nullptr;
+    if (address - region.address_of(0) < region_capacity_) return &region;
   }
   return nullptr;
 }
 
-void Pool::grow_arena(std::size_t bytes, const ledger::FrameBook* book) {
+bool Pool::owns(std::uintptr_t address) const {
+  const Lock lock{mutex_};
+  return region_at(address) != nullptr;
+}
+
+std::shared_ptr<Storage> Pool::storage_at(std::uintptr_t address) const {
+  const Lock lock{mutex_};
+  const Region* region = region_at(address);
+  if (region == nullptr) return nullptr;
+  const std::size_t offset = address - region->address_of(0);
+  const auto after = region->blocks().upper_bound(offset);
+  if (after == region->blocks().begin()) return nullptr;
+  const auto& [begin, block] = *std::prev(after);
+  return offset < begin + ledger::block_bytes(block.requested) ? block.storage.lock() : nullptr;
+}
+
+std::vector<std::shared_ptr<Storage>> Pool::storages() const {
+  const Lock lock{mutex_};
+  std::vector<std::shared_ptr<Storage>> all;
+  for (const auto& [tag, region] : regions_) {
+    for (const auto& [offset, block] : region.blocks()) {
+      if (auto storage = block.storage.lock()) all.push_back(std::move(storage));
+    }
+  }
+  return all;
+}
+
+bool Pool::try_grow_arena(std::size_t bytes) {
   const Lock lock{mutex_};
   if (bytes > 0 && arena_->paused()) {
     throw_freed_memory(
         fmt::format("the step's temporaries are paused: resume tag '{}' first", temporaries_tag));
   }
   const std::size_t mapped = arena_->addresses().mapped().bytes();  // It has no holes.
-  if (bytes <= mapped) return;
-  if (!try_map(*arena_, {Range{mapped, bytes}.widened_to(page_bytes())})) {
-    out_of_memory("a step's temporaries", bytes - mapped, book);
-  }
+  return bytes <= mapped || try_map(*arena_, {Range{mapped, bytes}.widened_to(page_bytes())});
 }
 
 Pool::ArenaClaim Pool::claim_arena(std::size_t bytes) {
@@ -153,11 +164,6 @@ void Pool::trim_arena() {
   try_map(*arena_, arena_->addresses().mapped().gaps({0, wanted}));
 }
 
-void Pool::note_temporaries(std::size_t live_peak_bytes) {
-  const Lock lock{mutex_};
-  live_peak_bytes_ = std::max(live_peak_bytes_, lasting_bytes_ + live_peak_bytes);
-}
-
 void Pool::release_unused() {
   const Lock lock{mutex_};
   cuda::check(cudaDeviceSynchronize(), "finish earlier work");
@@ -165,6 +171,7 @@ void Pool::release_unused() {
   for (auto& [tag, region] : regions_) {
     if (&region != arena_) region.addresses().shrink_to(region.used_pages(), stream_);
     region.release_idle_backup();
+    note_segments(region);
   }
 }
 
@@ -195,6 +202,7 @@ void Pool::pause(const std::string& tag, Contents contents) {
   ledger::RangeSet pages = region.used_pages();
   if (&region == arena_) pages.add({0, claimed_bytes()});
   region.pause(pages, &region == arena_ ? Contents::drop : contents, stream_);
+  note_segments(region);
 }
 
 void Pool::resume(const std::string& tag) {
@@ -218,63 +226,10 @@ std::size_t Pool::reserved_bytes() const {
 }
 
 bool Pool::try_map(Region& region, const std::vector<Range>& ranges) {
-  return reserved_bytes() + total_bytes(ranges) <= limit_ && region.addresses().map(ranges);
-}
-
-void Pool::out_of_memory(const std::string& purpose, std::size_t requested,
-                         const ledger::FrameBook* book) {
-  std::size_t free = 0;
-  std::size_t total = 0;
-  {
-    const cuda::RelaxedCaptureMode relaxed;
-    cuda::ignore(cudaMemGetInfo(&free, &total));
-  }
-  const std::size_t reserved = reserved_bytes();
-  const bool limited = limit_ - reserved < free;
-  if (limited) free = limit_ - reserved;
-
-  std::map<std::string, std::size_t> by_name;
-  const auto count = [&](const std::string& name, const std::string& tag, std::size_t bytes) {
-    by_name[fmt::format("'{}' ({})", name.empty() ? "unnamed" : name, tag)] += bytes;
-  };
-  for (const auto& [tag, region] : regions_) {
-    if (region.paused()) continue;
-    for (const auto& [offset, block] : region.blocks()) count(block.name, tag, block.requested);
-  }
-  if (book != nullptr) {
-    for (const auto id : book->occupants()) {
-      count(book->name(id), temporaries_tag, book->requested_bytes(id));
-    }
-  } else if (const std::size_t bytes = arena_->addresses().mapped().bytes(); bytes > 0) {
-    count("arena", temporaries_tag, bytes);
-  }
-  std::vector<std::pair<std::string, std::size_t>> holders{by_name.begin(), by_name.end()};
-  std::ranges::stable_sort(holders, std::greater{},
-                           [](const auto& holder) { return holder.second; });
-  holders.resize(std::min<std::size_t>(holders.size(), 5));
-
-  std::string message = fmt::format(
-      "out of memory on GPU {}: {} needs {}, and {} is free{}; the pool has mapped {}", device_,
-      purpose, format_bytes(requested), format_bytes(free),
-      limited ? " under the limit of " + format_bytes(limit_) : "", format_bytes(reserved));
-  const char* separator = "; largest holders: ";
-  for (const auto& [name, bytes] : holders) {
-    message += fmt::format("{}{} {}", std::exchange(separator, ", "), name, format_bytes(bytes));
-  }
-  throw OutOfMemory{message, requested, free};
-}
-
-MemoryStats Pool::stats() const {
-  const Lock lock{mutex_};
-  MemoryStats result{.reserved_bytes = reserved_bytes(),
-                     .arena_bytes = arena_->addresses().mapped().bytes(),
-                     .lasting_bytes = lasting_bytes_,
-                     .live_peak_bytes = live_peak_bytes_};
-  for (const auto& [tag, region] : regions_) {
-    result.paused_bytes += total_bytes(region.paused_pages());
-    result.backup_bytes += region.backup_bytes();
-  }
-  return result;
+  const bool mapped =
+      reserved_bytes() + total_bytes(ranges) <= limit_ && region.addresses().map(ranges);
+  note_segments(region);
+  return mapped;
 }
 
 }  // namespace stepgraph::detail

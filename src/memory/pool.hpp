@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ledger/frame_book.hpp"
+#include "ledger/history.hpp"
 #include "memory/region.hpp"
 
 namespace stepgraph::detail {
@@ -42,15 +43,23 @@ class Pool {
   void rewritten(const Place& place, ledger::Range part);
   /// The lasting tensor that holds `address`, if any.
   std::shared_ptr<Storage> storage_at(std::uintptr_t address) const;
+  /// Every lasting tensor.
+  std::vector<std::shared_ptr<Storage>> storages() const;
+  /// Whether `address` is among the pool's reserved ones, in use or not.
+  bool owns(std::uintptr_t address) const;
 
   std::byte* arena() const { return arena_->addresses().base(); }
+  std::size_t arena_capacity() const { return region_capacity_; }
   std::size_t page_bytes() const { return settings_.page_bytes; }
-  /// Maps the arena's first `bytes`. An OutOfMemory names the blocks of `book`, which may be null.
-  void grow_arena(std::size_t bytes, const ledger::FrameBook* book);
+  /// Maps the arena's first `bytes`. Returns false if there is no room, and throws if it is paused.
+  bool try_grow_arena(std::size_t bytes);
   ArenaClaim claim_arena(std::size_t bytes);
   /// Unmaps what no claim covers, if there is any, after waiting for the stream.
   void trim_arena();
-  void note_temporaries(std::size_t live_peak_bytes);
+  /// For the history and the statistics.
+  void note_temporary(ledger::Range range, const std::string& name);
+  void note_temporary_freed(ledger::Range range) noexcept;
+  void end_temporaries(std::size_t live_peak_bytes) noexcept;
 
   void release_unused();
   std::vector<std::string> tags() const;
@@ -61,6 +70,13 @@ class Pool {
   static std::uint64_t epoch() { return epoch_.load(); }
 
   MemoryStats stats() const;
+  void record_history(const HistoryOptions& options);
+  std::string write_snapshot(const std::string& path);
+  /// Writes a snapshot if one is due once a step has done this many iterations.
+  void snapshot_after(std::int64_t iterations);
+  /// Throws OutOfMemory, after any snapshot that is due. `book` has the temporaries, or is null.
+  [[noreturn]] void out_of_memory(const std::string& purpose, std::size_t requested,
+                                  const ledger::FrameBook* book);
 
  private:
   using Lock = std::lock_guard<std::recursive_mutex>;
@@ -70,8 +86,9 @@ class Pool {
   std::size_t reserved_bytes() const;
   std::size_t claimed_bytes() const;
   bool try_map(Region& region, const std::vector<ledger::Range>& ranges);
-  [[noreturn]] void out_of_memory(const std::string& purpose, std::size_t requested,
-                                  const ledger::FrameBook* book);
+  const Region* region_at(std::uintptr_t address) const;
+  void note_segments(const Region& region);
+  std::vector<ledger::Segment> segments(const ledger::FrameBook* book) const;
 
   int device_;
   cudaStream_t stream_;
@@ -81,6 +98,7 @@ class Pool {
   mutable std::recursive_mutex mutex_;
   std::map<std::string, Region> regions_;
   Region* arena_ = nullptr;
+  ledger::History history_;
   std::multiset<std::size_t> claims_;
   std::size_t lasting_bytes_ = 0;
   std::size_t live_peak_bytes_ = 0;

@@ -31,6 +31,9 @@ class Region {
   const std::string& tag() const { return tag_; }
   AddressRange& addresses() { return addresses_; }
   const AddressRange& addresses() const { return addresses_; }
+  std::uintptr_t address_of(std::size_t offset) const {
+    return reinterpret_cast<std::uintptr_t>(addresses_.base()) + offset;
+  }
   const Blocks& blocks() const { return blocks_; }
 
   /// Finds addresses for a block, mapped or not. Returns nothing if none are left.

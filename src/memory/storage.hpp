@@ -7,10 +7,9 @@
 #include <string>
 
 #include "ledger/bytes.hpp"
+#include "stepgraph/tensor.hpp"
 
 namespace stepgraph::detail {
-
-enum class Access;
 
 class Storage : public std::enable_shared_from_this<Storage> {
  public:
@@ -21,6 +20,9 @@ class Storage : public std::enable_shared_from_this<Storage> {
 
   const std::string& name() const { return name_; }
   std::size_t bytes() const { return bytes_; }
+  /// That of the tensor for which it was made. Views may differ.
+  DType dtype() const { return dtype_; }
+  void set_dtype(DType dtype) { dtype_ = dtype; }
   /// For messages: the name in quotes, or the size where there is no name.
   std::string describe() const;
 
@@ -37,6 +39,7 @@ class Storage : public std::enable_shared_from_this<Storage> {
 
   std::string name_;
   std::size_t bytes_;
+  DType dtype_ = DType::byte;
   std::atomic<std::uint64_t> last_retained_by_{0};
 };
 

@@ -1,6 +1,8 @@
 stepgraph_add_layer(step
-  SOURCES executor.cpp failure.cpp frame.cpp mode.cpp runner.cpp step.cpp
-  LIBRARIES stepgraph_record stepgraph_tensor ${CMAKE_DL_LIBS})
+  SOURCES
+    audit.cpp executor.cpp failure.cpp frame.cpp inspection.cpp mode.cpp runner.cpp saved_state.cpp
+    scopes.cpp step.cpp validator.cpp verifier.cpp witness.cpp
+  LIBRARIES stepgraph_graph_reader stepgraph_record stepgraph_rules stepgraph_tensor ${CMAKE_DL_LIBS})
 
 # The one target that programs link.
 add_library(stepgraph INTERFACE)

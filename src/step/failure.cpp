@@ -55,4 +55,8 @@ void rethrow_from_step(const std::string& step, std::int64_t iteration, Progress
   }
 }
 
+void print_warning(const std::string& message) {
+  fmt::print(stderr, "stepgraph: warning: {}\n", message);
+}
+
 }  // namespace stepgraph::detail

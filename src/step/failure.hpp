@@ -1,4 +1,4 @@
-// The wording and the types of the errors that leave a Step.
+// The wording and the types of the errors and warnings that leave a Step.
 #pragma once
 
 #include <string>
@@ -14,5 +14,8 @@ namespace stepgraph::detail {
 /// In a catch block around an iteration: rethrows as an Error that states `progress`.
 [[noreturn]] void rethrow_from_step(const std::string& step, std::int64_t iteration,
                                     Progress progress);
+
+/// To standard error.
+void print_warning(const std::string& message);
 
 }  // namespace stepgraph::detail

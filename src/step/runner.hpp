@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "step/executor.hpp"
+#include "step/validator.hpp"
 
 namespace stepgraph::detail {
 
@@ -16,6 +17,8 @@ class Runner {
   ~Runner();
 
   void run();
+  void audit();
+  void verify(double tolerance);
   void reset();
 
   Device& device() const { return executor_.device(); }
@@ -27,25 +30,41 @@ class Runner {
   const Recording& recording() const;
 
  private:
-  void run_iteration();
+  /// Runs `work`, and has whatever it throws state how far the iteration got.
+  template <class Work>
+  void attempt(const char* call, const Work& work);
+  /// Runs `work`, which captures. If that fails, it cleans up, and falls back if it may.
+  template <class Work>
+  void guard_capture(const Work& work);
+
   void run_eagerly();
-  /// Returns false if it fell back to eager.
-  bool try_capture();
-  void capture();
-  Recording record();
-  void install(Recording recording);
   void replay();
+  void after_iteration();
+
+  void capture_first();
+  void recapture();
+  void audit_graph(bool will_launch);
+  Recording capture(const ledger::Layout* plan);
+  Recording capture_watched();
+  /// Plans again after a capture that strayed from the plan. Returns whether that saves memory.
+  bool replan(const Recording& recording);
+  void install(Recording recording);
+
+  /// Returns false if the policy is to fall back, which it has then done.
+  bool tolerate(Findings findings, bool body_ran);
+  void fall_back(const Error& cause, bool body_ran);
   void drop_graph();
-  void require_idle(const char* what) const;
-  void warn(const std::string& message) const;
+  void require_idle(const char* call) const;
 
   StepOptions options_;
   Mode mode_;
   Executor executor_;
+  Validator validator_;
   StepStats stats_;
   int warm_ups_done_ = 0;
   bool running_ = false;
   bool broken_ = false;
+  std::uint64_t read_epoch_ = 0;
   std::optional<ledger::Layout> warm_up_layout_;
   std::optional<ledger::Layout> plan_;
   std::optional<Recording> recording_;

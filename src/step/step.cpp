@@ -35,6 +35,17 @@ void Step::reset() {
   runner_->reset();
 }
 
+void Step::audit() {
+  const HostCall scope{runner().device(), "Step::audit"};
+  runner_->audit();
+}
+
+void Step::verify(double tolerance) {
+  const HostCall scope{runner().device(), "Step::verify"};
+  if (!(tolerance >= 0)) throw UsageError{"a tolerance cannot be negative"};
+  runner_->verify(tolerance);
+}
+
 StepState Step::state() const {
   const HostCall scope{runner().device(), "Step::state (use Frame::iteration)"};
   return runner_->state();

@@ -81,6 +81,18 @@ void Context::download_bytes(void* to, const AnyTensor& from) {
   synchronize();
 }
 
+void Context::register_view(const AnyTensor& tensor) {
+  const HostCall scope{*state_, "Context::register_memory"};
+  state_->registered()[tensor.data()] = TensorInternals::storage(tensor).shared_from_this();
+}
+
+void Context::unregister_memory(const void* memory) {
+  const HostCall scope{*state_, "Context::unregister_memory"};
+  if (state_->registered().erase(memory) == 0) {
+    throw UsageError{fmt::format("no memory is registered at {}", memory)};
+  }
+}
+
 MemoryStats Context::memory() const { return state_->pool().stats(); }
 
 void Context::release_unused() {
@@ -98,6 +110,16 @@ void Context::pause(const std::string& tag, Contents contents) {
 void Context::resume(const std::string& tag) {
   const HostCall scope{*state_, "Context::resume"};
   state_->pool().resume(tag);
+}
+
+void Context::record_history(const HistoryOptions& options) {
+  const HostCall scope{*state_, "Context::record_history"};
+  state_->pool().record_history(options);
+}
+
+std::string Context::write_snapshot(const std::string& path) {
+  const HostCall scope{*state_, "Context::write_snapshot"};
+  return state_->pool().write_snapshot(path);
 }
 
 void Context::declare_rewritten(const AnyTensor& tensor) {

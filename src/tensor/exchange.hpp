@@ -38,6 +38,9 @@ class Exchange {
   /// Zeroed device memory that is never paused.
   std::shared_ptr<Storage> allocate(std::size_t bytes, const std::string& name);
 
+  /// The device's count of iterations, which is no part of the training state.
+  const Storage& sequence() const { return *sequence_storage_; }
+
   /// 0 for the Context's first step, 1 for its second, and so on.
   std::uint64_t number_step() { return steps_++; }
 

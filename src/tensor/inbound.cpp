@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "memory/body.hpp"
 #include "stepgraph/error.hpp"
 #include "stepgraph/tensor.hpp"
 
@@ -127,7 +128,7 @@ void Inbound::delivered_by(std::uint64_t count) {
 std::byte* Inbound::use(ledger::Range part, Access access) {
   std::byte* address = PortStorage::use(part, access);
   if (persists_ && access == Access::write) throw UsageError{"a step cannot write to " + title()};
-  require_ready();
+  if (!Body::current()->is_captured()) require_ready();  // A graph is checked at its launch.
   return address;
 }
 

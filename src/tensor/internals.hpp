@@ -9,6 +9,7 @@ namespace stepgraph {
 
 struct TensorInternals {
   static AnyTensor make(std::shared_ptr<detail::Storage> storage, DType dtype, const Shape& shape) {
+    storage->set_dtype(dtype);
     return {std::move(storage), 0, dtype, shape};
   }
   /// Throws UsageError for a tensor with no memory.

@@ -16,6 +16,7 @@ class PortStorage : public Storage {
 
   Exchange& exchange() const { return *exchange_; }
   std::uint64_t chunks() const { return slot_bytes_ / chunk_bytes; }
+  Storage& buffer() const { return *buffer_; }
   std::byte* target() const { return address_; }
   /// For messages, such as `Input 'tokens'`.
   std::string title() const;

@@ -23,12 +23,13 @@ void await_results(Outbound& ring, const char* what) {
 
 }  // namespace
 
-InboundPort::InboundPort(Context& context, const Shape& shape, std::size_t element_bytes,
+InboundPort::InboundPort(Context& context, const Shape& shape, ElementType element,
                          const PortOptions& options, bool persists) {
   const HostCall scope{*ContextInternals::device(context), "making an Input or a Value"};
   ring_ = std::make_shared<Inbound>(ContextInternals::exchange(context), options.name,
-                                    element_bytes, shape.size(), shape.rank() == 0 ? 1 : shape[0],
+                                    element.bytes, shape.size(), shape.rank() == 0 ? 1 : shape[0],
                                     options.depth, persists);
+  ring_->buffer().set_dtype(element.dtype);
   bytes_ = bytes_of(ring_);
   shape_ = shape;
 }
@@ -48,12 +49,13 @@ void InboundPort::keep() {
   ring_->keep();
 }
 
-OutboundPort::OutboundPort(Context& context, const Shape& shape, std::size_t element_bytes,
+OutboundPort::OutboundPort(Context& context, const Shape& shape, ElementType element,
                            const PortOptions& options) {
   const HostCall scope{*ContextInternals::device(context), "making an Output"};
   ring_ = std::make_shared<Outbound>(ContextInternals::exchange(context), options.name,
-                                     element_bytes * static_cast<std::size_t>(shape.size()),
+                                     element.bytes * static_cast<std::size_t>(shape.size()),
                                      options.depth);
+  ring_->buffer().set_dtype(element.dtype);
   bytes_ = bytes_of(ring_);
   shape_ = shape;
 }

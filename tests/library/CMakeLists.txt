@@ -1,20 +1,34 @@
 stepgraph_add_test(plan-tests
-  SOURCES file_test.cpp frame_book_test.cpp placement_test.cpp ranges_test.cpp settings_test.cpp
+  SOURCES
+    file_test.cpp frame_book_test.cpp history_test.cpp placement_test.cpp ranges_test.cpp
+    settings_test.cpp
   LIBRARIES stepgraph_ledger)
 if(STEPGRAPH_HOST_ONLY)
   return()
 endif()
 
 stepgraph_add_test(library-tests
-  SOURCES failure_text_test.cpp mode_test.cpp view_test.cpp
+  SOURCES comparison_test.cpp failure_text_test.cpp mode_test.cpp view_test.cpp
   LIBRARIES stepgraph::stepgraph)
+
+add_library(stepgraph_test_kernels STATIC kernels.cu)
+stepgraph_configure_target(stepgraph_test_kernels)
+target_include_directories(stepgraph_test_kernels PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(stepgraph_test_kernels PUBLIC stepgraph::stepgraph)
 
 stepgraph_add_test(library-gpu-tests GPU
   SOURCES
-    device_test.cpp failure_test.cpp fork_test.cpp ops_test.cpp pause_test.cpp pool_test.cpp
-    ports_test.cpp random_test.cpp speed_test.cpp steady_test.cpp step_test.cpp
-    kernels.cu thrust_test.cu
-  LIBRARIES stepgraph::stepgraph)
+    audit_test.cpp device_test.cpp failure_test.cpp fork_test.cpp ops_test.cpp pause_test.cpp
+    pool_test.cpp ports_test.cpp random_test.cpp samples_test.cpp snapshot_test.cpp speed_test.cpp
+    steady_test.cpp step_test.cpp thrust_test.cu verify_test.cpp
+  LIBRARIES stepgraph_test_kernels)
+add_dependencies(library-gpu-tests sample-loop sample-offload)
+
+# These look for their own lines in reports. A tail call would drop such a frame.
+stepgraph_add_test(hazard-gpu-tests GPU SOURCES hazard_test.cpp LIBRARIES stepgraph_test_kernels)
+set_source_files_properties(hazard_test.cpp PROPERTIES COMPILE_OPTIONS "-g1;-O0")
+
+stepgraph_add_test(two-gpu-tests GPU SOURCES two_gpu_test.cpp LIBRARIES stepgraph_test_kernels)
 
 # Each public header compiles alone, as C++17, with nothing but the CUDA toolkit.
 file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include

@@ -12,14 +12,6 @@ CUcontext current_context() {
   return context;
 }
 
-template <class Function>
-Function driver_function(const char* name) {
-  constexpr unsigned version = 4000;  // Which still has the short signature of cuCtxCreate.
-  void* address = nullptr;
-  cudaGetDriverEntryPointByVersion(name, &address, version, cudaEnableDefault, nullptr);
-  return reinterpret_cast<Function>(address);
-}
-
 /// Makes, uses and destroys one of everything, and counts the calls that changed the context.
 std::pair<float, int> use_everything() {
   CUcontext before = current_context();

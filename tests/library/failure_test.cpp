@@ -72,7 +72,7 @@ TEST_CASE("a step falls back to eager with one warning if asked to", "[provokes-
   std::vector<std::string> warnings;
   sg::StepOptions options = unchecked();
   options.fall_back_to_eager = true;
-  options.on_warning = [&](const std::string& text) { warnings.push_back(text); };
+  collect_warnings(options, warnings);
   Rig rig{options};
   rig.mishap = [](sg::Frame& f) { cudaStreamSynchronize(f.stream()); };
   for (int i = 0; i < 10; ++i) rig.run(1);

@@ -22,6 +22,10 @@ __global__ void add_scaled(float* to, const float* from, const float* scale) {
   to[threadIdx.x] += from[threadIdx.x] * (scale != nullptr ? *scale : 1);
 }
 
+__global__ void apply(kernel::Update update) {
+  if (update.enabled) *update.to += update.amount;
+}
+
 __global__ void log_iteration(std::int64_t* log, const std::int64_t* iteration) {
   log[*iteration] += *iteration + 1;
 }
@@ -51,11 +55,27 @@ void (*const kernel::add_scaled)(float*, const float*, const float*) = ::add_sca
 void (*const kernel::log_iteration)(std::int64_t*, const std::int64_t*) = ::log_iteration;
 void (*const kernel::count_wrong)(int*, const int*, int, const std::int64_t*,
                                   const std::int64_t*) = ::count_wrong;
+void (*const kernel::apply)(Update) = ::apply;
 void (*const kernel::sleep)(int) = ::stay_busy;
 void (*const kernel::wait_for_host)(const volatile int*) = ::wait_for_host;
 
 void raw_add(float* to, float value, cudaStream_t stream, unsigned threads) {
   add<<<1, threads, 0, stream>>>(to, value);
+}
+
+void packed_add(float* to, float value, cudaStream_t stream) {
+  cudaFunction_t function = nullptr;
+  check(cudaGetFuncBySymbol(&function, reinterpret_cast<const void*>(add)), "find a kernel");
+  struct {
+    float* to;
+    float value;
+  } packed{to, value};
+  std::size_t size = sizeof to + sizeof value;
+  void* extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &packed, CU_LAUNCH_PARAM_BUFFER_SIZE, &size,
+                   CU_LAUNCH_PARAM_END};
+  check(driver_function<decltype(&cuLaunchKernel)>("cuLaunchKernel")(function, 1, 1, 1, 1, 1, 1, 0,
+                                                                     stream, nullptr, extra),
+        "launch a kernel");
 }
 
 void raw_sleep(int microseconds, cudaStream_t stream) {

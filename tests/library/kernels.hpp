@@ -13,6 +13,12 @@ namespace kernel {
 /// These take one thread for each element.
 extern void (*const add)(float* to, float value);
 extern void (*const add_scaled)(float* to, const float* from, const float* scale);
+struct Update {
+  bool enabled;
+  float* to;
+  float amount;
+};
+extern void (*const apply)(Update update);
 /// The rest take one thread, unless they say otherwise.
 extern void (*const log_iteration)(std::int64_t* log, const std::int64_t* iteration);
 /// One block. Counts the elements that are not `*iteration + index`, and a scalar that is not
@@ -26,6 +32,8 @@ extern void (*const wait_for_host)(const volatile int* flag);
 
 /// As existing code would launch it, with `<<<1, threads, 0, stream>>>`.
 void raw_add(float* to, float value, cudaStream_t stream, unsigned threads = 1);
+/// Passes the arguments in one buffer, as cuBLAS does.
+void packed_add(float* to, float value, cudaStream_t stream);
 void raw_sleep(int microseconds, cudaStream_t stream);
 
 template <class T>
@@ -42,7 +50,9 @@ inline sg::StepOptions in_mode(sg::Mode mode, int warm_up = 3) {
 
 /// For a body that changes from run to run on purpose, to test what lies beneath validation.
 inline sg::StepOptions unchecked(sg::Mode mode = sg::Mode::replay, int warm_up = 3) {
-  return in_mode(mode, warm_up);
+  sg::StepOptions options = in_mode(mode, warm_up);
+  options.validation.enabled = false;
+  return options;
 }
 
 inline sg::ContextOptions with_allocator(const std::string& settings) {
@@ -53,6 +63,19 @@ inline sg::ContextOptions with_allocator(const std::string& settings) {
 
 inline void run(sg::Step& step, int times) {
   for (int i = 0; i < times; ++i) step.run();
+}
+
+/// Keeps warnings, in place of printing them.
+inline void collect_warnings(sg::StepOptions& options, std::vector<std::string>& warnings) {
+  options.on_warning = [&warnings](const std::string& text) { warnings.push_back(text); };
+}
+
+template <class Function>
+Function driver_function(const char* name) {
+  constexpr unsigned version = 4000;  // Which still has the short signature of cuCtxCreate.
+  void* address = nullptr;
+  cudaGetDriverEntryPointByVersion(name, &address, version, cudaEnableDefault, nullptr);
+  return reinterpret_cast<Function>(address);
 }
 
 /// The device's free memory, as the driver counts it.

@@ -112,6 +112,28 @@ TEST_CASE("lasting memory grows in place and unused pages go back on request", "
   CHECK(scalar(gpu, sg::sum(gpu, first)) == 3 * mebibyte);
 }
 
+TEST_CASE("the reserved bytes are those that the driver counts", "[driver-count]") {
+  sg::Context gpu;
+  const auto body = [](sg::Frame& f) {
+    auto first = mebibytes(f, 700);
+    const auto second = mebibytes(f, 333);
+    first = {};
+    mebibytes(f, 901);
+  };
+  const auto train = [&] {
+    const auto weights = mebibytes(gpu, 501);
+    sg::Step step{gpu, body};
+    run(step, 5);
+    gpu.synchronize();
+    return std::pair{gpu.memory().reserved_bytes, free_device_bytes()};
+  };
+  const auto [reserved, free] = train();
+  gpu.release_unused();
+  const auto given_back = static_cast<double>(reserved - gpu.memory().reserved_bytes);
+  CHECK(given_back == (1234 + 502) * mebibyte);
+  CHECK(static_cast<double>(free_device_bytes() - free) == Approx(given_back).epsilon(0.005));
+}
+
 TEST_CASE("the page size and expandable_segments settings take effect") {
   sg::Context paged{with_allocator("page_size_mb:20")};
   mebibytes(paged, 1);

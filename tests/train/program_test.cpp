@@ -13,6 +13,7 @@ nlohmann::json run_trainer(const std::string& arguments) {
                                       " --summary '" + folder / "run.json" + "'");
   INFO(outcome.output);
   REQUIRE(outcome.exit_code == 0);
+  CHECK_THAT(outcome.output, !mentions("warning"));
   auto summary = nlohmann::json::parse(contents_of(folder / "run.json"));
   summary["output"] = outcome.output;
   return summary;
@@ -20,11 +21,11 @@ nlohmann::json run_trainer(const std::string& arguments) {
 
 }  // namespace
 
-TEST_CASE("every mode gives the same weights after 200 steps", "[program]") {
+TEST_CASE("every mode gives the same weights after 200 steps and so do pauses", "[program]") {
   const std::string size = GENERATE("--preset tiny --accumulate 2", "--preset small --batch 16");
   const std::string flags = size + " --steps 200 --dropout 0.2 --val-every 30 --mode ";
   const auto eager = run_trainer(flags + "eager");
-  for (const char* mode : {"graph", "plain-graph"}) {
+  for (const char* mode : {"graph", "plain-graph", "graph --offload-every 10 --verify"}) {
     const auto other = run_trainer(flags + mode);
     CHECK(other["weights_hash"] == eager["weights_hash"]);
     CHECK(other["val_loss"] == eager["val_loss"]);
@@ -51,4 +52,14 @@ TEST_CASE("the larger presets train in little more memory than is live", "[progr
   WARN(preset << ": reserved " << run["reserved_bytes"] << ", " << ratio << " of the live peak");
   CHECK(run["val_loss"] < 4.5);
   CHECK(ratio <= 1.02);
+}
+
+TEST_CASE("the trainer checks clean", "[program]") {
+  const Outcome outcome =
+      run_command(program("stepgraph-check") + " -- " + program("stepgraph-train") +
+                  " --steps 40 --dropout 0.1 --val-every 20 --val-batches 6 "
+                  "--offload-every 15 --sample 6 --batch 64");
+  INFO(outcome.output);
+  CHECK(outcome.exit_code == 0);
+  CHECK_THAT(outcome.output, !mentions("error[") && !mentions("note["));
 }

@@ -32,6 +32,18 @@ TEST_CASE("flags override the preset") {
   CHECK(options.recipe.micro_batches == 2);
 }
 
+TEST_CASE("checks are on and history is off unless flags say otherwise") {
+  const char* words[] = {"train", "--no-checks", "--record-memory-history", "--profile-ranks",
+                         "0,3"};
+  const Options plain = std::get<Options>(parse_options(1, words));
+  CHECK(plain.checks);
+  CHECK(plain.snapshot_path.empty());
+  const Options options = std::get<Options>(parse_options(std::size(words), words));
+  CHECK_FALSE(options.checks);
+  CHECK(options.snapshot_path == "snapshot.pickle");
+  CHECK(options.profile_ranks == std::vector{0, 3});
+}
+
 TEST_CASE("the time of a step is the median of steady windows") {
   using std::chrono::milliseconds;
   Options options;

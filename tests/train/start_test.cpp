@@ -21,6 +21,7 @@ TEST_CASE("the trainer stops with one line that says why") {
       {"", 1, "no usable GPU"},
       {"--preset huge", 2, "--preset"},
       {"--dropout nan", 2, "--dropout: 'nan' is not a number from 0 to 0.99"},
+      {"--profile-ranks 0,3", 2, "needs --record-memory-history"},
       {"--steps 0", 2, "--steps"},
       {"--summary /no/such/folder/run.json", 2, "cannot write"},
       {"--data /no/such/file", 1, "/no/such/file: No such file"},

@@ -1,0 +1,49 @@
+#include "step/witness.hpp"
+
+#include <atomic>
+#include <unordered_set>
+
+namespace stepgraph::detail {
+
+void warn_if_unattached(const record::Watch& watch, const Warn& warn) {
+  static std::atomic<bool> said{false};
+  if (watch.attached() || said.exchange(true)) return;
+  warn(watch.attachment().detail +
+       "; CUDA calls are not watched, so only the graph is inspected and audited");
+}
+
+Witness::Witness(const std::string& step, Device& device, const Warn& warn) {
+  warn_if_unattached(watch_, warn);
+  watch_.begin_step(step, device.stream());
+  watch_.add_temporary(device.pool().arena(), device.pool().arena_capacity());
+}
+
+std::vector<trace::Event> Witness::finish() {
+  watch_.end_step();
+  return watch_.take();
+}
+
+CapturedWork sort_captured_work(std::span<const trace::Event> events) {
+  using trace::Kind;
+  CapturedWork work;
+  const trace::Event* begin = nullptr;
+  std::unordered_set<std::uint64_t> streams;
+  std::unordered_set<std::uint64_t> forks;
+  for (const trace::Event& event : events) {
+    if (event.kind == Kind::step_begin) {
+      begin = &event;
+      streams.insert(event.stream);
+    }
+    if (begin == nullptr || event.result != 0) continue;
+    const bool inside = streams.contains(event.stream);
+    if (event.kind == Kind::event_record && inside) forks.insert(event.handle);
+    if (event.kind == Kind::event_wait && forks.contains(event.handle))
+      streams.insert(event.stream);
+    if (!event.is_operation()) continue;
+    if (inside) work.captured.push_back(event);
+    work.escaped |= !inside && event.thread == begin->thread;
+  }
+  return work;
+}
+
+}  // namespace stepgraph::detail

@@ -1,0 +1,84 @@
+// The parts of audits and of verify() that need no GPU.
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "step/audit.hpp"
+#include "step/saved_state.hpp"
+#include "step/witness.hpp"
+#include "support/catch.hpp"
+
+using namespace stepgraph;
+using namespace stepgraph::detail;
+using trace::Kind;
+
+namespace {
+
+trace::Event call(Kind kind, std::uint64_t stream, std::uint64_t handle = 0) {
+  trace::Event event;
+  event.kind = kind;
+  event.stream = stream;
+  event.handle = handle;
+  return event;
+}
+
+record::GraphRecord chain_of_memsets(std::size_t count) {
+  record::GraphRecord graph;
+  for (std::size_t i = 0; i < count; ++i) {
+    graph.nodes.push_back(call(Kind::memset, 0));
+    graph.parents.emplace_back(i == 0 ? 0 : 1, i - 1);
+  }
+  return graph;
+}
+
+}  // namespace
+
+TEST_CASE("audit gaps grow and vary and never pass the longest") {
+  const std::int64_t longest = GENERATE(1, 10, 1000);
+  AuditSchedule schedule{longest};
+  std::vector<std::int64_t> gaps;
+  while (gaps.size() < 40) {
+    schedule.start_gap();
+    for (gaps.push_back(0); !schedule.is_due(); ++gaps.back()) schedule.count_iteration();
+  }
+  CHECK(std::ranges::min(gaps) >= 1);
+  CHECK(std::ranges::max(gaps) <= longest);
+  CHECK(gaps.front() <= 16);
+  CHECK(4 * gaps.back() >= 3 * longest);
+  if (longest == 1000) CHECK(std::set(gaps.begin() + 10, gaps.end()).size() > 20);
+  CHECK_FALSE(AuditSchedule{0}.is_due());
+}
+
+TEST_CASE("graphs are compared by their edges too") {
+  const record::GraphRecord before = chain_of_memsets(3);
+  record::GraphRecord after = before;
+  CHECK(compare_graphs(before, after, {}).empty());
+  after.parents[2] = {0};
+  CHECK(compare_graphs(before, after, {}).at(0).rule == rules::Rule::changing_work);
+  CHECK(compare_graphs(before, chain_of_memsets(4), {}).size() == 1);
+  after.nodes[2].allowed = rules::bit(rules::Rule::changing_work);
+  CHECK(compare_graphs(before, after, {}).empty());
+}
+
+TEST_CASE("work on a forked stream is captured and other work has escaped") {
+  std::vector events{call(Kind::step_begin, 10), call(Kind::event_record, 10, 7),
+                     call(Kind::event_wait, 20, 7), call(Kind::memset, 20)};
+  CHECK(sort_captured_work(events).captured.size() == 1);
+  CHECK_FALSE(sort_captured_work(events).escaped);
+  events.push_back(call(Kind::memset, 30));
+  CHECK(sort_captured_work(events).escaped);
+  events.back().thread = 2;
+  CHECK_FALSE(sort_captured_work(events).escaped);
+}
+
+TEST_CASE("tensors differ by their bits unless a tolerance is given") {
+  const auto differ = [](std::vector<float> a, std::vector<float> b, double tolerance) {
+    return find_difference(DType::fp32, std::as_bytes(std::span{a}), std::as_bytes(std::span{b}),
+                           tolerance);
+  };
+  CHECK_FALSE(differ({1, NAN}, {1, NAN}, 0));
+  CHECK(differ({100, 1, 2}, {100, 1.5, 2.5}, 0).value_or(Difference{}).count == 2);
+  CHECK_FALSE(differ({100, 1}, {100, 1.5}, 0.01));
+  CHECK(differ({INFINITY, 1}, {INFINITY, 1.5}, 0.01).value_or(Difference{}).first == 1);
+  CHECK(differ({1, NAN}, {1, 1}, 1e9));
+}
