@@ -8,7 +8,8 @@ target_include_directories(stepgraph_test_runner PUBLIC . ${PROJECT_SOURCE_DIR}/
 target_link_libraries(stepgraph_test_runner PUBLIC Catch2::Catch2)
 
 # stepgraph_add_test(<name> [GPU] SOURCES ... [LIBRARIES ...]) makes test-bin/<name>. Without a
-# GPU, each case of a GPU test is reported as skipped.
+# GPU, each case of a GPU test is reported as skipped. A case that measures time or the driver's
+# free memory has the tag [alone].
 function(stepgraph_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "GPU" "" "SOURCES;LIBRARIES")
   set(kind host)
@@ -20,8 +21,10 @@ function(stepgraph_add_test name)
     SOURCES ${arg_SOURCES} ${PROJECT_SOURCE_DIR}/tests/support/${kind}_main.cpp
     LIBRARIES stepgraph_test_runner ${arg_LIBRARIES})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
-  catch_discover_tests(${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-                       PROPERTIES LABELS ${kind} SKIP_RETURN_CODE 77 TIMEOUT 600)
+  set(shared WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+             PROPERTIES LABELS ${kind} SKIP_RETURN_CODE 77 TIMEOUT 600)
+  catch_discover_tests(${name} TEST_SPEC "~[alone]" ${shared})
+  catch_discover_tests(${name} TEST_SPEC "[alone]" ${shared} RUN_SERIAL TRUE)
 endfunction()
 
 add_subdirectory(check)

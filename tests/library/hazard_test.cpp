@@ -318,7 +318,7 @@ TEST_CASE("forbid_sync finds a wait in the loop and lets the ports be") {
   CHECK(step.state().iteration == 31);
 }
 
-TEST_CASE("the watcher attaches 100 times while another thread replays", "[long]") {
+TEST_CASE("the watcher attaches 100 times while another thread replays", "[alone]") {
   Rig trainer;
   sg::Step training = trainer.make([](sg::Frame&) {});
   run(training, 4);

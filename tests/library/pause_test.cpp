@@ -94,7 +94,7 @@ TEST_CASE("a resume that runs out of memory can be tried again") {
   CHECK(scalar(rig.gpu, rig.weights[0]) == 6);
 }
 
-TEST_CASE("8 GiB pause and resume quickly and give the memory back", "[timing][driver-count]") {
+TEST_CASE("8 GiB pause and resume quickly and give the memory back", "[alone]") {
   constexpr std::int64_t bytes = 8192 * mebibyte;
   sg::Context gpu;
   std::vector<sg::Tensor<int>> layers;
@@ -123,7 +123,7 @@ TEST_CASE("8 GiB pause and resume quickly and give the memory back", "[timing][d
   CHECK(in >= 45);
 }
 
-TEST_CASE("1000 cycles with injected failures leak nothing", "[long][driver-count]") {
+TEST_CASE("1000 cycles with injected failures leak nothing", "[alone]") {
   const auto cycle = [](int number) {
     sg::Context gpu{with_allocator("limit_mb:16")};
     const auto weights = gpu.zeros<float>({mebibyte}, {"weights", "model"});

@@ -100,7 +100,7 @@ TEST_CASE("a plan is the same every time") {
   CHECK(place(blocks).offsets == place(blocks).offsets);
 }
 
-TEST_CASE("100000 allocations are planned in under a second", "[plan]") {
+TEST_CASE("100000 allocations are planned in under a second", "[plan][alone]") {
   const bool trains = GENERATE(false, true);
   const Blocks blocks = (trains ? training_blocks : random_blocks)(1, 100'000);
   const std::clock_t began = std::clock();

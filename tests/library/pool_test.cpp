@@ -95,7 +95,7 @@ TEST_CASE("a capture that differs from its warm-up is planned again") {
   CHECK(gpu.memory().arena_bytes == 40 * mebibyte);
 }
 
-TEST_CASE("lasting memory grows in place and unused pages go back on request", "[driver-count]") {
+TEST_CASE("lasting memory grows in place and unused pages go back on request", "[alone]") {
   sg::Context gpu;
   const auto first = mebibytes(gpu, 3);
   auto large = mebibytes(gpu, 509);
@@ -112,7 +112,7 @@ TEST_CASE("lasting memory grows in place and unused pages go back on request", "
   CHECK(scalar(gpu, sg::sum(gpu, first)) == 3 * mebibyte);
 }
 
-TEST_CASE("the reserved bytes are those that the driver counts", "[driver-count]") {
+TEST_CASE("the reserved bytes are those that the driver counts", "[alone]") {
   sg::Context gpu;
   const auto body = [](sg::Frame& f) {
     auto first = mebibytes(f, 700);

@@ -68,7 +68,7 @@ TEST_CASE("each iteration sees its own data while the host runs ahead and nothin
   echo.check();
 }
 
-TEST_CASE("a million steps see their own data with flat memory", "[long]") {
+TEST_CASE("a million steps see their own data with flat memory", "[alone]") {
   Echo echo{768, sg::Mode::replay};
   const auto run_thousands = [&](int thousands) {
     for (int i = 0; i < thousands; ++i) {
@@ -87,7 +87,7 @@ TEST_CASE("a million steps see their own data with flat memory", "[long]") {
   CHECK(free_device_bytes() == device);
 }
 
-TEST_CASE("the host queues iterations and uploads while the device is held up", "[timing]") {
+TEST_CASE("the host queues iterations and uploads while the device is held up", "[alone]") {
   Echo echo{GENERATE(16, 100'000), sg::Mode::replay, 32};
   echo.run(5);
   echo.check();

@@ -4,7 +4,7 @@
 #include "library/kernels.hpp"
 #include "support/catch.hpp"
 
-TEST_CASE("recapture with host counters is no slower than eager", "[timing]") {
+TEST_CASE("recapture with host counters is no slower than eager", "[alone]") {
   const int kernels = GENERATE(16, 128, 512);
   const bool temporaries = GENERATE(false, true);
   sg::Context gpu;

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Runs the formatters, linters and type checker. It needs a configured build/, and the programs
+# that .ci/run installs. With arguments, it runs only clang-tidy, on those files.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+tidy() {
+  local cuda
+  if [[ $1 == *.cpp ]]; then
+    clang-tidy-22 --quiet -p build "$1"
+    return
+  fi
+  # The compile database has nvcc's flags, which clang does not read.
+  cuda=$(dirname "$(dirname "$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' build/CMakeCache.txt)")")
+  clang-tidy-22 --quiet "$1" -- -x cuda --cuda-path="$cuda" --cuda-host-only --cuda-gpu-arch=sm_90 \
+    -nocudalib -std=c++20 -Wno-unknown-cuda-version -isystem "$cuda/include/cccl" \
+    -Iinclude -Isrc -Isamples/train -Itests '-DSTEPGRAPH_VERSION=""'
+}
+export -f tidy
+tidy_all() { xargs -0 -n1 -P"$(nproc)" bash -c 'tidy "$@"' tidy; }
+
+if (($# > 0)); then
+  printf '%s\0' "$@" | tidy_all
+  exit
+fi
+
+files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
+
+tools/check_layers.py
+files '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs -0 clang-format-22 --dry-run --Werror
+files '*.sh' .ci/run | xargs -0 shellcheck
+ruff format --check
+ruff check
+mypy --strict tools
+files '*.cpp' '*.cu' | tidy_all
