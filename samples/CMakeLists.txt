@@ -1,6 +1,7 @@
 add_subdirectory(train)
 if(NOT STEPGRAPH_HOST_ONLY)
-  foreach(sample loop offload)
+  foreach(sample branch break buckets deadline loop offload)
     stepgraph_add_program(sample-${sample} SOURCES ${sample}.cu LIBRARIES stepgraph::stepgraph)
   endforeach()
+  stepgraph_add_program(sample-ranks SOURCES ranks.cu LIBRARIES stepgraph::ranks)
 endif()

@@ -7,11 +7,11 @@ stepgraph_configure_target(stepgraph_test_runner)
 target_include_directories(stepgraph_test_runner PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(stepgraph_test_runner PUBLIC Catch2::Catch2)
 
-# stepgraph_add_test(<name> [GPU] SOURCES ... [LIBRARIES ...]) makes test-bin/<name>. Without a
-# GPU, each case of a GPU test is reported as skipped. A case that measures time or the driver's
-# free memory has the tag [alone].
+# stepgraph_add_test(<name> [GPU] [SOME_ALONE] SOURCES ... [LIBRARIES ...]) makes test-bin/<name>.
+# Without a GPU, each case of a GPU test is reported as skipped. With SOME_ALONE, nothing runs
+# beside a case tagged [alone], which measures time or the driver's free memory.
 function(stepgraph_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "GPU" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "GPU;SOME_ALONE" "" "SOURCES;LIBRARIES")
   set(kind host)
   if(arg_GPU)
     set(kind gpu)
@@ -23,10 +23,15 @@ function(stepgraph_add_test name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
   set(shared WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
              PROPERTIES LABELS ${kind} SKIP_RETURN_CODE 77 TIMEOUT 600)
-  catch_discover_tests(${name} TEST_SPEC "~[alone]" ${shared})
-  catch_discover_tests(${name} TEST_SPEC "[alone]" ${shared} RUN_SERIAL TRUE)
+  if(arg_SOME_ALONE)
+    catch_discover_tests(${name} TEST_SPEC "~[alone]" ${shared})
+    catch_discover_tests(${name} TEST_SPEC "[alone]" ${shared} RUN_SERIAL TRUE)
+  else()
+    catch_discover_tests(${name} ${shared})
+  endif()
 endfunction()
 
 add_subdirectory(check)
 add_subdirectory(library)
 add_subdirectory(train)
+add_subdirectory(ranks)

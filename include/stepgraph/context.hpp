@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,6 +16,8 @@ class Device;
 class Exchange;
 }  // namespace detail
 
+using Seconds = std::chrono::duration<double>;
+
 struct ContextOptions {
   int device = 0;
   /// A stream of that device to borrow, which must outlive all that is made from the Context.
@@ -22,6 +25,8 @@ struct ContextOptions {
   std::optional<cudaStream_t> stream;
   /// Allocator settings, to use in place of `STEPGRAPH_ALLOC_CONF`.
   std::optional<std::string> allocator;
+  /// A wait throws DeadlineError when no iteration has ended for this long. By default, never.
+  std::optional<Seconds> deadline;
 };
 
 /// A device, a stream and a pool. Tensors, ports and steps may outlive it. Any thread may call it.

@@ -68,6 +68,37 @@ class OutOfMemory : public Error {
   std::size_t available_;
 };
 
+/// The device made no progress within the Context's deadline. The work may still end, so the call
+/// may be tried again, unless the Context has a Communicator.
+class DeadlineError : public Error {
+ public:
+  DeadlineError(const std::string& message, std::int64_t iteration, const std::string& section)
+      : Error{message},
+        iteration_{iteration},
+        section_{std::make_shared<const std::string>(section)} {}
+
+  /// The oldest iteration that has not ended, or -1 if the work is no step's.
+  std::int64_t iteration() const noexcept { return iteration_; }
+  /// The last `Frame::section` that the device passed in it. Empty if there was none.
+  const std::string& section() const noexcept { return *section_; }
+
+ private:
+  std::int64_t iteration_;
+  std::shared_ptr<const std::string> section_;
+};
+
+/// A rank is missing, has failed or is out of step, or NCCL has reported an error.
+class RankError : public Error {
+ public:
+  RankError(const std::string& message, int rank) : Error{message}, rank_{rank} {}
+
+  /// The first rank at fault, or -1 if that is not known.
+  int rank() const noexcept { return rank_; }
+
+ private:
+  int rank_;
+};
+
 /// An iteration failed because of another exception, such as one that its body threw.
 class StepError : public Error {
  public:

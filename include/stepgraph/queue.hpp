@@ -127,6 +127,8 @@ class Queue {
   Queue(Queue&&) noexcept = default;
   Queue& operator=(Queue&&) noexcept = default;
 
+  void set_stream(cudaStream_t stream) noexcept { stream_ = stream; }
+
   /// Makes the queue's device current, and keeps other threads' work out, for one operation.
   class Call {
    public:

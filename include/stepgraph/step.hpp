@@ -24,7 +24,7 @@ enum class Mode {
 struct Hooks {
   /// Around every capture, those of audits and of `verify()` included.
   std::function<void()> before_capture;
-  /// Before the graph is instantiated. The Step keeps ownership.
+  /// For each segment's graph, before it is instantiated. The Step keeps ownership.
   std::function<void(cudaGraph_t)> after_capture;
   /// Around every launch of the graph, the first included. The launch does not wait.
   std::function<void()> before_replay;
@@ -42,6 +42,8 @@ struct StepOptions {
   std::optional<std::uint64_t> seed;
   /// After a failed capture of which nothing ran: warn once, and run eagerly until `reset()`.
   bool fall_back_to_eager = false;
+  /// How many variants keep their graphs. The one that ran longest ago makes room.
+  int max_variants = 16;
   Validation validation;
   Hooks hooks;
   /// By default, warnings go to standard error.
@@ -54,7 +56,10 @@ struct StepStats {
   std::int64_t audits = 0;
   std::int64_t instantiations = 0;
   std::int64_t replays = 0;  ///< Launches of the graph.
-  /// The rest describes the latest graph.
+  std::int64_t evictions = 0;
+  std::size_t variants = 0;  ///< Those that are kept now.
+  /// The rest describes the graph of the variant that ran last.
+  std::size_t segments = 0;
   std::size_t nodes = 0;
   double capture_seconds = 0;
   double instantiate_seconds = 0;
@@ -78,19 +83,21 @@ class Step {
 
   /// Queues exactly one iteration, in every phase, and does not wait for it. Whatever it throws is
   /// an Error whose `progress()` says how much of the iteration reached the device.
-  void run();
-  /// Waits, drops the graph, and clears a failure or a fallback. The next runs warm up and capture
+  /// Each `key` has a graph of its own, which is warmed up and captured when it is first used.
+  void run(const Key& key = {});
+  /// Waits, drops the graphs, and clears a failure or a fallback. The next runs warm up and capture
   /// again. The iteration counter and the random state go on.
   void reset();
 
-  /// Captures the body and compares it with the graph now, as before a checkpoint. It runs no
-  /// iteration, and does nothing unless a graph is being replayed.
+  /// Captures the body and compares it with each variant's graph now, as before a checkpoint. It
+  /// runs no iteration, and does nothing unless a graph is being replayed.
   void audit();
   /// Like `run()`, but does the iteration both eagerly and as a graph from the same state, waits,
   /// and compares all lasting and registered memory. If they differ, or if two captures in a row
   /// do, it puts the state back and throws VerifyError. The body's host code runs several times.
   /// `tolerance` is for floating types, as a fraction of each tensor's largest magnitude.
-  void verify(double tolerance = 0);
+  /// It refuses a body with a Break.
+  void verify(double tolerance = 0, const Key& key = {});
 
   StepState state() const;
   /// Takes effect at the next run, with no new capture.
@@ -99,9 +106,10 @@ class Step {
   /// The mode in force, which a fallback changes.
   Mode mode() const;
   StepStats stats() const;
-  /// Writes the graph for Graphviz. Throws before the first capture.
+  /// Writes the last run's graph for Graphviz, and any later segments to `path.2` and so on. Throws
+  /// before its capture.
   void write_dot(const std::string& path) const;
-  /// Writes an SVG picture of where the graph's temporaries lie. Throws before the first capture.
+  /// Writes an SVG picture of where that graph's temporaries lie. Throws before its capture.
   void write_plan(const std::string& path) const;
 
  private:

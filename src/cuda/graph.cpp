@@ -3,6 +3,9 @@
 #if CUDART_VERSION < 13000
 #define cudaGraphNodeGetDependencies cudaGraphNodeGetDependencies_v2
 #define cudaGraphAddDependencies cudaGraphAddDependencies_v2
+#define cudaGraphAddNode cudaGraphAddNode_v2
+#undef cudaStreamUpdateCaptureDependencies
+#define cudaStreamUpdateCaptureDependencies cudaStreamUpdateCaptureDependencies_v2
 #undef cudaStreamGetCaptureInfo
 #define cudaStreamGetCaptureInfo cudaStreamGetCaptureInfo_v3
 #endif
@@ -55,14 +58,39 @@ bool is_capturing(cudaStream_t stream) {
   return status != cudaStreamCaptureStatusNone;
 }
 
-Capture::Capture(cudaStream_t stream) : stream_{stream} {
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a capture");
+Conditional add_conditional(cudaStream_t stream, cudaGraphConditionalHandle condition,
+                            cudaGraphConditionalNodeType type, unsigned arms) {
+  const CaptureState state = capture_state(stream);
+  cudaGraphNodeParams parameters{};
+  parameters.type = cudaGraphNodeTypeConditional;
+  parameters.conditional.handle = condition;
+  parameters.conditional.type = type;
+  parameters.conditional.size = arms;
+  cudaGraphNode_t node = nullptr;
+  check(cudaGraphAddNode(&node, state.graph, state.frontier.data(), nullptr, state.frontier.size(),
+                         &parameters),
+        "add a branch to the graph");
+  check(cudaStreamUpdateCaptureDependencies(stream, &node, nullptr, 1,
+                                            cudaStreamSetCaptureDependencies),
+        "add a branch to the graph");
+  const cudaGraph_t* graphs = parameters.conditional.phGraph_out;
+  return {node, {graphs, graphs + arms}};
+}
+
+Capture::Capture(cudaStream_t stream, cudaGraph_t into)
+    : stream_{stream}, makes_graph_{into == nullptr} {
+  constexpr auto mode = cudaStreamCaptureModeThreadLocal;
+  check(makes_graph_ ? cudaStreamBeginCapture(stream, mode)
+                     : cudaStreamBeginCaptureToGraph(stream, into, nullptr, nullptr, 0, mode),
+        "begin a capture");
 }
 
 Capture::~Capture() {
   if (!open_) return;
   cudaGraph_t graph = nullptr;
-  if (cudaStreamEndCapture(stream_, &graph) == cudaSuccess) ignore(cudaGraphDestroy(graph));
+  if (cudaStreamEndCapture(stream_, &graph) == cudaSuccess && makes_graph_) {
+    ignore(cudaGraphDestroy(graph));
+  }
   static_cast<void>(cudaGetLastError());  // What broke the capture must not fail the next call.
 }
 
@@ -70,7 +98,7 @@ Graph Capture::finish() {
   open_ = false;
   cudaGraph_t graph = nullptr;
   check(cudaStreamEndCapture(stream_, &graph), "end the capture");
-  return {graph, {current_device()}};
+  return {makes_graph_ ? graph : nullptr, {current_device()}};
 }
 
 GraphExec instantiate(cudaGraph_t graph, cudaStream_t stream) {

@@ -21,10 +21,20 @@ struct CaptureState {
 CaptureState capture_state(cudaStream_t stream);
 bool is_capturing(cudaStream_t stream);
 
+/// A conditional node, and the graphs of its arms, which it owns.
+struct Conditional {
+  cudaGraphNode_t node;
+  std::vector<cudaGraph_t> arms;
+};
+/// Appends one to the capture on `stream`.
+Conditional add_conditional(cudaStream_t stream, cudaGraphConditionalHandle condition,
+                            cudaGraphConditionalNodeType type, unsigned arms);
+
 /// A thread-local capture. Unless `finish` is called, the destructor ends and discards it.
 class Capture {
  public:
-  explicit Capture(cudaStream_t stream);
+  /// With `into`, the capture fills that graph, and makes none of its own.
+  explicit Capture(cudaStream_t stream, cudaGraph_t into = nullptr);
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
   ~Capture();
@@ -33,6 +43,7 @@ class Capture {
 
  private:
   cudaStream_t stream_;
+  bool makes_graph_;
   bool open_ = true;
 };
 

@@ -43,9 +43,10 @@ struct Entry {
   template <class Number>
   Number number(Number most, std::string_view wanted) const {
     Number result{};
-    const char* end = value.data() + value.size();
-    const auto [stop, error] = std::from_chars(value.data(), end, result);
-    if (error != std::errc{} || stop != end || !(result > 0 && result <= most)) reject(wanted);
+    const auto [stop, error] = std::from_chars(value.data(), value.data() + value.size(), result);
+    if (error != std::errc{} || stop != value.data() + value.size() ||
+        !(result > 0 && result <= most))
+      reject(wanted);
     return result;
   }
 };

@@ -44,16 +44,37 @@ Body::Running::Running(Body& body) : body_{body} { current_body = &body; }
 Body::Running::~Running() {
   current_body = nullptr;
   if (body_.ended_) return;
-  cuda::clean_up_on(body_.device_->ordinal(), [this] { body_.join_all(); });
+  cuda::clean_up_on(body_.device_->ordinal(), [this] { body_.join_forks(); });
   const Lock lock{body_.mutex_};
   body_.ended_ = true;
   body_.used_.clear();
   body_.device_->pool().end_temporaries(0);
 }
 
+Body::Suspended::Suspended() : body_{std::exchange(current_body, nullptr)} {}
+
+Body::Suspended::~Suspended() { current_body = body_; }
+
+Body::Arm::Arm(Body& body, cudaStream_t stream) : body_{body}, outer_stream_{body.stream_} {
+  const Lock lock{body.mutex_};
+  body.release_held_if_joined();
+  if (body.is_captured()) body.book_.open_fork();
+  body.stream_ = stream;
+  ++body.depth_;
+}
+
+Body::Arm::~Arm() {
+  const Lock lock{body_.mutex_};
+  cuda::clean_up_on(body_.device_->ordinal(), [this] { body_.join_forks(); });
+  --body_.depth_;
+  body_.stream_ = outer_stream_;
+  if (body_.is_captured()) body_.book_.join_fork();
+}
+
 Body::Body(std::shared_ptr<Device> device, Reuse reuse, const ledger::Layout* plan,
            void (*wait_for_device)())
     : device_{std::move(device)},
+      stream_{device_->stream()},
       reuse_{reuse},
       wait_for_device_{wait_for_device},
       serial_{++bodies_made},
@@ -75,7 +96,7 @@ bool Body::begin_operation(cudaStream_t stream) {
   if (Body* body = current_body) {
     const Lock lock{body->mutex_};
     body->book_.next_operation();
-    ordered = stream == body->device_->stream() ||
+    ordered = stream == body->stream_ ||
               std::ranges::any_of(body->open_forks_, [&](const OpenFork& fork) {
                 return body->stream_of(fork.id) == stream;
               });
@@ -135,17 +156,22 @@ void Body::release_held_if_joined() {
 int Body::open_fork() {
   const Lock lock{mutex_};
   release_held_if_joined();
-  std::size_t side = 0;
-  while (std::ranges::find(open_forks_, side, &OpenFork::side) != open_forks_.end()) ++side;
-  cudaStream_t stream = device_->stream();
+  const auto is_taken = [this](std::size_t side) {
+    return std::ranges::any_of(open_forks_, [&](const OpenFork& fork) {
+      return fork.depth == depth_ && fork.side == side;
+    });
+  };
+  std::size_t side = 1;  // 0 is the arm's own.
+  while (is_taken(side)) ++side;
+  cudaStream_t stream = stream_;
   if (reuse_ != Reuse::never) {
-    const Device::SideStream& fork = device_->side_stream(side);
+    const Device::SideStream& fork = device_->side_stream(depth_, side);
     stream = fork.stream.get();
-    cuda::order_after(stream, device_->stream(), fork.event);
+    cuda::order_after(stream, stream_, fork.event);
   }
   const auto id = static_cast<int>(fork_streams_.size());
   fork_streams_.push_back(stream);
-  open_forks_.push_back({id, side});
+  open_forks_.push_back({id, depth_, side, stream_});
   book_.open_fork();
   return id;
 }
@@ -164,22 +190,42 @@ void Body::join(int fork) {
   const Lock lock{mutex_};
   if (!is_open(fork)) return;
   const auto open = std::ranges::find(open_forks_, fork, &OpenFork::id);
+  if (open->depth < depth_) throw UsageError{"a fork from outside a branch cannot be joined in it"};
   if (reuse_ != Reuse::never) {
-    cuda::order_after(device_->stream(), stream_of(fork), device_->side_stream(open->side).event);
+    cuda::order_after(open->parent, stream_of(fork),
+                      device_->side_stream(open->depth, open->side).event);
   }
   open_forks_.erase(open);
   book_.join_fork();
 }
 
-void Body::join_all() {
+void Body::join_forks() {
   const Lock lock{mutex_};
-  while (!open_forks_.empty()) join(open_forks_.back().id);
+  while (!open_forks_.empty() && open_forks_.back().depth >= depth_) join(open_forks_.back().id);
+}
+
+void Body::exempt(cudaStream_t stream, const std::function<void()>& work) {
+  const Lock lock{mutex_};
+  is_captured() ? frontier_.exempt(stream, work) : work();
+}
+
+std::vector<std::shared_ptr<Storage>> Body::end_segment() {
+  const Lock lock{mutex_};
+  join_forks();
+  if (is_captured()) frontier_.close(stream_);
+  serial_ = ++bodies_made;  // So that the next segment notes its own uses.
+  const auto begin = static_cast<std::ptrdiff_t>(std::exchange(segment_begin_, used_.size()));
+  return {used_.begin() + begin, used_.end()};
+}
+
+void Body::order_reuse(cudaGraph_t graph) {
+  const Lock lock{mutex_};
+  std::exchange(frontier_, {}).enforce_barriers(graph);
+  book_.release_held();
 }
 
 Body::Footprint Body::finish() {
   const Lock lock{mutex_};
-  join_all();
-  if (reuse_ == Reuse::captured) frontier_.close(device_->stream());
   ended_ = true;
   Footprint footprint{
       .layout = {}, .followed_plan = book_.followed_plan(), .used = std::move(used_)};

@@ -34,6 +34,33 @@ class Body : public std::enable_shared_from_this<Body> {
     Body& body_;
   };
 
+  /// Lets this thread make the calls that are not allowed inside a body.
+  class Suspended {
+   public:
+    Suspended();
+    Suspended(const Suspended&) = delete;
+    Suspended& operator=(const Suspended&) = delete;
+    ~Suspended();
+
+   private:
+    Body* body_;
+  };
+
+  /// The scope of one arm of a branch, whose work goes to `stream`. It joins the forks that were
+  /// opened in it. A captured arm may run many times or not at all, so it reuses nothing that it
+  /// frees.
+  class Arm {
+   public:
+    Arm(Body& body, cudaStream_t stream);
+    Arm(const Arm&) = delete;
+    Arm& operator=(const Arm&) = delete;
+    ~Arm();
+
+   private:
+    Body& body_;
+    cudaStream_t outer_stream_;
+  };
+
   /// With `Reuse::never`, temporaries also start poisoned, and forks run on the main stream.
   /// `plan` may be null, and must last until the body has ended. `wait_for_device` is the
   /// caller's, so that it can keep that call from being taken for the user's.
@@ -45,6 +72,11 @@ class Body : public std::enable_shared_from_this<Body> {
 
   Device& device() const { return *device_; }
   bool is_captured() const { return reuse_ == ledger::Reuse::captured; }
+  /// Where the Frame's work goes now.
+  cudaStream_t stream() const { return stream_; }
+  bool is_in_arm() const { return depth_ > 0; }
+  /// The stream on which to capture an arm that begins here.
+  cudaStream_t arm_stream() const { return device_->side_stream(depth_ + 1, 0).stream.get(); }
 
   /// A temporary. It gets its memory at its first use.
   std::shared_ptr<Storage> allocate(std::size_t bytes, const std::string& name);
@@ -62,10 +94,18 @@ class Body : public std::enable_shared_from_this<Body> {
   /// Does nothing for a fork that was joined.
   void join(int fork);
 
-  /// Joins what is still open, and ends the body.
+  /// Joins the forks that were opened in the current arm, or all of them outside any arm.
+  void join_forks();
+
+  /// As `Frontier::exempt`, for a library that adds nodes which nothing waits for.
+  void exempt(cudaStream_t stream, const std::function<void()>& work);
+
+  /// Joins what is still open. Returns all but temporaries that was used since the last segment.
+  std::vector<std::shared_ptr<Storage>> end_segment();
+  /// Completes the graph of the segment that has just ended.
+  void order_reuse(cudaGraph_t graph);
+  /// Ends the body, after its last segment.
   Footprint finish();
-  /// Completes a graph that was captured from this body.
-  void order_reuse(cudaGraph_t graph) const { frontier_.enforce_barriers(graph); }
 
  private:
   class Temporary;
@@ -73,15 +113,18 @@ class Body : public std::enable_shared_from_this<Body> {
   using Lock = std::lock_guard<std::recursive_mutex>;
   struct OpenFork {
     int id;
+    std::size_t depth;
     std::size_t side;
+    cudaStream_t parent;
   };
 
   std::byte* use(std::optional<Id>& id, const Storage& storage);
   Id place(const Storage& storage, bool exposed);
   void release_held_if_joined();
-  void join_all();
 
   std::shared_ptr<Device> device_;
+  cudaStream_t stream_;
+  std::size_t depth_ = 0;
   ledger::Reuse reuse_;
   void (*wait_for_device_)();
   std::uint64_t serial_;
@@ -89,6 +132,7 @@ class Body : public std::enable_shared_from_this<Body> {
   ledger::FrameBook book_;
   Frontier frontier_;
   std::vector<std::shared_ptr<Storage>> used_;
+  std::size_t segment_begin_ = 0;
   std::vector<OpenFork> open_forks_;
   std::vector<cudaStream_t> fork_streams_;
   bool ended_ = false;

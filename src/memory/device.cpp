@@ -63,11 +63,13 @@ std::recursive_mutex& turn_outside_body(Device& device, std::string_view what) {
 
 }  // namespace
 
-Device::Device(int ordinal, std::optional<cudaStream_t> borrowed, const ledger::Settings& settings)
+Device::Device(int ordinal, std::optional<cudaStream_t> borrowed, const ledger::Settings& settings,
+               std::optional<cuda::Waiter::Seconds> deadline)
     : ordinal_{ordinal},
       own_stream_{borrowed ? nullptr : cuda::make_stream()},
       stream_{borrowed ? checked(*borrowed, ordinal) : own_stream_.get()},
-      pool_{ordinal, stream_, settings} {}
+      waiter_{ordinal, stream_, turn_, deadline},
+      pool_{ordinal, stream_, waiter_, settings} {}
 
 // Unmapping does not wait by itself. A borrowed stream may be gone by now, so wait for the device.
 Device::~Device() {
@@ -76,11 +78,16 @@ Device::~Device() {
   });
 }
 
-const Device::SideStream& Device::side_stream(std::size_t index) {
-  while (side_streams_.size() <= index) {
-    side_streams_.push_back({cuda::make_stream(), cuda::make_event()});
-  }
-  return side_streams_[index];
+const Device::SideStream& Device::side_stream(std::size_t depth, std::size_t index) {
+  SideStream& side = side_streams_[{depth, index}];
+  if (!side.stream) side = {cuda::make_stream(), cuda::make_event()};
+  return side;
+}
+
+void Device::require_outside_break(std::string_view what) const {
+  if (!in_break_) return;
+  throw UsageError{
+      fmt::format("{} is not allowed inside a Break, while an iteration is under way", what)};
 }
 
 std::shared_ptr<Storage> Device::allocate(std::size_t bytes, const std::string& name,

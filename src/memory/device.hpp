@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -21,7 +20,8 @@ class Device : public std::enable_shared_from_this<Device> {
   };
 
   /// `ordinal` must be the current device.
-  Device(int ordinal, std::optional<cudaStream_t> borrowed, const ledger::Settings& settings);
+  Device(int ordinal, std::optional<cudaStream_t> borrowed, const ledger::Settings& settings,
+         std::optional<cuda::Waiter::Seconds> deadline);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
@@ -29,13 +29,19 @@ class Device : public std::enable_shared_from_this<Device> {
   int ordinal() const { return ordinal_; }
   cudaStream_t stream() const { return stream_; }
   Pool& pool() { return pool_; }
+  cuda::Waiter& waiter() { return waiter_; }
 
   /// Held by whoever uses the stream or the ports, so that no thread's work lands in another's
   /// capture.
   std::recursive_mutex& turn() { return turn_; }
 
-  /// Streams for forks, made on first use. The caller holds the turn.
-  const SideStream& side_stream(std::size_t index);
+  /// Streams for forks and branches, made on first use. A stream stays in a capture until that
+  /// ends, so each `depth` of branches has its own. The caller holds the turn.
+  const SideStream& side_stream(std::size_t depth, std::size_t index);
+
+  /// Set while a Break runs, when the arena holds live temporaries. The caller holds the turn.
+  void set_in_break(bool in_break) { in_break_ = in_break; }
+  void require_outside_break(std::string_view what) const;
 
   /// The user's own memory that counts as training state. The caller holds the turn.
   std::map<const void*, std::shared_ptr<Storage>>& registered() { return registered_; }
@@ -48,9 +54,11 @@ class Device : public std::enable_shared_from_this<Device> {
   int ordinal_;
   cuda::Stream own_stream_;
   cudaStream_t stream_;
-  Pool pool_;
   std::recursive_mutex turn_;
-  std::deque<SideStream> side_streams_;
+  cuda::Waiter waiter_;
+  Pool pool_;
+  bool in_break_ = false;
+  std::map<std::pair<std::size_t, std::size_t>, SideStream> side_streams_;
   std::map<const void*, std::shared_ptr<Storage>> registered_;
 };
 

@@ -33,6 +33,16 @@ bool Frontier::try_barrier(cudaStream_t stream) {
   return true;
 }
 
+void Frontier::exempt(cudaStream_t stream, const std::function<void()>& work) {
+  const cuda::CaptureState state = cuda::capture_state(stream);
+  if (state.graph == nullptr) return work();
+  visit(state.frontier);  // No later visit goes through an exempt node.
+  const auto known = static_cast<std::ptrdiff_t>(cuda::node_count(state.graph));
+  work();
+  const cuda::Nodes nodes = cuda::nodes_of(state.graph);
+  before_barrier_.insert(nodes.begin() + known, nodes.end());
+}
+
 void Frontier::close(cudaStream_t stream) {
   if (!barrier_.empty()) visit(cuda::capture_state(stream).frontier);
 }

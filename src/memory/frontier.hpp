@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <unordered_set>
 #include <utility>
 #include <vector>
@@ -15,6 +16,10 @@ class Frontier {
   /// If every node so far comes before the stream's next one, makes this point a barrier, which
   /// every later node will come after, and returns true.
   bool try_barrier(cudaStream_t stream);
+
+  /// Leaves the nodes that `work` adds to the capture on `stream` out of every barrier. They must
+  /// use no memory that is freed before they have ended.
+  void exempt(cudaStream_t stream, const std::function<void()>& work);
 
   /// Called at the end of the body, while the capture is open.
   void close(cudaStream_t stream);

@@ -14,8 +14,9 @@ namespace stepgraph::detail {
 using ledger::Range;
 using ledger::total_bytes;
 
-Pool::Pool(int device, cudaStream_t stream, const ledger::Settings& settings)
-    : device_{device}, stream_{stream}, settings_{settings} {
+Pool::Pool(int device, cudaStream_t stream, const cuda::Waiter& waiter,
+           const ledger::Settings& settings)
+    : device_{device}, stream_{stream}, waiter_{waiter}, settings_{settings} {
   settings_.page_bytes = ledger::round_up(settings.page_bytes, AddressRange::granularity(device));
   std::size_t free = 0;
   std::size_t total = 0;
@@ -29,6 +30,12 @@ Pool::Pool(int device, cudaStream_t stream, const ledger::Settings& settings)
   region_capacity_ = ledger::round_up(2 * total, settings_.page_bytes);
   region_for(default_tag);
   arena_ = &region_for(temporaries_tag);
+}
+
+// The whole device, because the user's other streams may be working on these tensors too.
+void Pool::wait_for_device() const {
+  waiter_.wait_for_stream();
+  cuda::check(cudaDeviceSynchronize(), "finish earlier work");
 }
 
 Region& Pool::region_for(const std::string& tag) {
@@ -158,7 +165,7 @@ void Pool::trim_arena() {
   const Lock lock{mutex_};
   const std::size_t wanted = claimed_bytes();
   if (arena_->addresses().mapped().bytes() <= wanted) return;
-  cuda::check(cudaStreamSynchronize(stream_), "finish earlier iterations");
+  waiter_.wait_for_stream();
   ++epoch_;  // If another process takes the memory just now, each step finds out before it runs.
   arena_->addresses().unmap_from(wanted);
   try_map(*arena_, arena_->addresses().mapped().gaps({0, wanted}));
@@ -166,7 +173,7 @@ void Pool::trim_arena() {
 
 void Pool::release_unused() {
   const Lock lock{mutex_};
-  cuda::check(cudaDeviceSynchronize(), "finish earlier work");
+  wait_for_device();
   trim_arena();
   for (auto& [tag, region] : regions_) {
     if (&region != arena_) region.addresses().shrink_to(region.used_pages(), stream_);
@@ -196,8 +203,8 @@ void Pool::pause(const std::string& tag, Contents contents) {
   const Lock lock{mutex_};
   Region& region = pausable_region(tag);
   if (region.paused()) return;
-  // The whole device, because the user's other streams may be working on these tensors too.
-  cuda::check(cudaDeviceSynchronize(), "finish earlier work");
+  waiter_.before_pause();
+  wait_for_device();
   ++epoch_;
   ledger::RangeSet pages = region.used_pages();
   if (&region == arena_) pages.add({0, claimed_bytes()});

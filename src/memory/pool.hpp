@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cuda/waiter.hpp"
 #include "ledger/frame_book.hpp"
 #include "ledger/history.hpp"
 #include "memory/region.hpp"
@@ -34,7 +35,8 @@ class Pool {
   /// Keeps the first bytes of the arena mapped while it lives. The pool must outlive it.
   using ArenaClaim = std::shared_ptr<const std::size_t>;
 
-  Pool(int device, cudaStream_t stream, const ledger::Settings& settings);
+  Pool(int device, cudaStream_t stream, const cuda::Waiter& waiter,
+       const ledger::Settings& settings);
 
   Place allocate(Storage& storage, const std::string& tag);
   void free(const Place& place) noexcept;
@@ -81,6 +83,7 @@ class Pool {
  private:
   using Lock = std::lock_guard<std::recursive_mutex>;
 
+  void wait_for_device() const;
   Region& region_for(const std::string& tag);
   Region& pausable_region(const std::string& tag);
   std::size_t reserved_bytes() const;
@@ -92,6 +95,7 @@ class Pool {
 
   int device_;
   cudaStream_t stream_;
+  const cuda::Waiter& waiter_;
   ledger::Settings settings_;
   std::size_t limit_ = 0;
   std::size_t region_capacity_ = 0;

@@ -69,7 +69,7 @@ void copy_arguments(const CUDA_KERNEL_NODE_PARAMS& launch, Event& event) {
   }
 }
 
-void rebase_graph_memory(std::vector<Event>& nodes) {
+void rebase_graph_memory(std::span<Event> nodes) {
   std::vector<std::pair<std::uint64_t, std::uint64_t>> blocks;
   for (Event& node : nodes) {
     if (node.kind == Kind::allocate) blocks.emplace_back(node.address, node.bytes);
@@ -88,39 +88,82 @@ void rebase_graph_memory(std::vector<Event>& nodes) {
 
 }  // namespace
 
-GraphRecord GraphReader::read(cudaGraph_t graph, std::span<const Waiver> waivers) {
-  GraphRecord record;
-  append(graph, waivers, record);
-  rebase_graph_memory(record.nodes);
-  return record;
+Event describe_call(const char* signature, std::initializer_list<std::uint64_t> arguments) {
+  constexpr std::uint32_t word = sizeof(std::uint64_t);
+  std::vector<trace::Parameter> parameters;
+  parameters.reserve(arguments.size());
+  for (std::uint32_t i = 0; i < arguments.size(); ++i) parameters.push_back({i * word, word});
+  Event event;
+  event.kind = Kind::kernel;
+  event.kernel = trace::make_kernel(signature, 0, std::move(parameters));
+  event.arguments.resize(arguments.size() * word);
+  std::memcpy(event.arguments.data(), arguments.begin(), event.arguments.size());
+  return event;
 }
 
-void GraphReader::append(cudaGraph_t graph, std::span<const Waiver> waivers, GraphRecord& record) {
+void GraphReader::read(cudaGraph_t graph, const Annotations& annotations, GraphRecord& record) {
+  const std::size_t first = record.nodes.size();
+  append(graph, annotations, record);
+  rebase_graph_memory(std::span{record.nodes}.subspan(first));
+}
+
+void GraphReader::append(cudaGraph_t graph, const Annotations& annotations, GraphRecord& record) {
+  const Annotations::OfGraph none;
+  const auto known = annotations.graphs.find(graph);
+  const Annotations::OfGraph& notes = known != annotations.graphs.end() ? known->second : none;
   const cuda::Nodes nodes = cuda::nodes_of(graph);
   std::unordered_map<cudaGraphNode_t, std::size_t> index_of;
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    const std::size_t first = index_of[nodes[i]] = record.nodes.size();
-    cudaGraphNodeType type{};
-    // The runtime has no name for some of the driver's types. Such a node counts only by its edges.
-    const cudaError_t status = cudaGraphNodeGetType(nodes[i], &type);
-    cuda::ignore(status);
-    if (status != cudaSuccess) type = cudaGraphNodeTypeEmpty;
-    record.nodes.push_back(read_node(nodes[i], type));
-    record.parents.emplace_back();
-    if (type == cudaGraphNodeTypeGraph) {
-      cudaGraph_t child = nullptr;
-      check(cudaGraphChildGraphNodeGetGraph(nodes[i], &child), reading);
-      append(child, {}, record);
+  for (std::size_t i = 0; i < nodes.size();) {
+    const std::size_t first = record.nodes.size();
+    std::size_t next = i + 1;
+    if (const auto stand_in = notes.stand_ins.find(i); stand_in != notes.stand_ins.end()) {
+      record.nodes.push_back(stand_in->second.meaning);
+      record.parents.emplace_back();
+      next = stand_in->second.nodes.last;
+    } else {
+      append_node(nodes[i], annotations, record);
     }
-    for (const Waiver& waiver : waivers) {
-      if (i < waiver.first || i >= waiver.last) continue;
-      for (Event& node : std::span{record.nodes}.subspan(first)) node.allowed |= waiver.allowed;
+    if (const auto after = notes.waived.upper_bound(i); after != notes.waived.begin()) {
+      const std::uint32_t waived = std::prev(after)->second;
+      for (Event& node : std::span{record.nodes}.subspan(first)) node.allowed |= waived;
     }
+    for (; i < next; ++i) index_of[nodes.at(i)] = first;
   }
   for (cudaGraphNode_t node : nodes) {
     std::vector<std::size_t>& parents = record.parents[index_of[node]];
     for (cudaGraphNode_t parent : cuda::dependencies_of(node)) parents.push_back(index_of[parent]);
+    std::erase(parents, index_of[node]);
     std::ranges::sort(parents);
+    parents.erase(std::unique(parents.begin(), parents.end()), parents.end());
+  }
+  for (const auto [first, last] : notes.beside_branches) {
+    for (std::size_t i = first; i < last; ++i) record.beside_branches.push_back(index_of[nodes[i]]);
+  }
+}
+
+void GraphReader::append_node(cudaGraphNode_t node, const Annotations& annotations,
+                              GraphRecord& record) {
+  const auto arms = annotations.arms.find(node);
+  cudaGraphNodeType type = cudaGraphNodeTypeConditional;
+  if (arms == annotations.arms.end()) {
+    // The runtime has no name for some of the driver's types. Such a node counts only by its edges.
+    const cudaError_t status = cudaGraphNodeGetType(node, &type);
+    cuda::ignore(status);
+    if (status != cudaSuccess) type = cudaGraphNodeTypeEmpty;
+  }
+  const std::size_t index = record.nodes.size();
+  record.nodes.push_back(read_node(node, type));
+  record.parents.emplace_back();
+  if (type == cudaGraphNodeTypeGraph) {
+    cudaGraph_t child = nullptr;
+    check(cudaGraphChildGraphNodeGetGraph(node, &child), reading);
+    append(child, annotations, record);
+  }
+  if (arms == annotations.arms.end()) return;
+  for (cudaGraph_t arm : arms->second) {
+    append(arm, annotations, record);
+    // So that work which moves to the other arm, or out of the branch, shows as a change.
+    record.nodes[index].bytes = record.nodes[index].bytes << 32U | (record.nodes.size() - index);
   }
 }
 

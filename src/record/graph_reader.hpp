@@ -6,6 +6,8 @@
 
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
+#include <map>
 #include <span>
 #include <type_traits>
 #include <unordered_map>
@@ -15,20 +17,45 @@
 
 namespace stepgraph::record {
 
-/// Nodes `first` up to `last`, in the order of capture, for which the rules in `allowed` are
-/// waived.
-struct Waiver {
-  std::size_t first;
-  std::size_t last;
-  std::uint32_t allowed;
+/// The point in a capture at which its graph has this many nodes.
+struct Position {
+  cudaGraph_t graph = nullptr;
+  std::size_t nodes = 0;
 };
 
+/// What a capture knew, and its graphs do not show.
+struct Annotations {
+  struct Span {
+    std::size_t first;
+    std::size_t last;
+  };
+  /// Nodes whose arguments differ in every capture, and the one operation that they carry out.
+  struct StandIn {
+    Span nodes;
+    trace::Event meaning;
+  };
+  struct OfGraph {
+    /// The rules that are waived from a node on.
+    std::map<std::size_t, std::uint32_t> waived;
+    std::map<std::size_t, StandIn> stand_ins;  ///< By first node.
+    std::vector<Span> beside_branches;  ///< Added to this graph while an arm was being captured.
+  };
+
+  std::unordered_map<cudaGraph_t, OfGraph> graphs;
+  std::unordered_map<cudaGraphNode_t, std::vector<cudaGraph_t>> arms;
+};
+
+/// An operation for a StandIn: a kernel with this mangled name, and 8-byte arguments.
+trace::Event describe_call(const char* signature, std::initializer_list<std::uint64_t> arguments);
+
 struct GraphRecord {
-  /// One for each node, in the order of capture, and a child graph's after its own node. A node
-  /// that does no work has a kind that is no operation.
+  /// One for each node, in the order of capture, and a child graph's or an arm's after its own
+  /// node. A node that does no work has a kind that is no operation.
   std::vector<trace::Event> nodes;
   /// The sorted indices of each node's dependencies.
   std::vector<std::vector<std::size_t>> parents;
+  /// The nodes that were meant for a branch's arm, and lie outside it.
+  std::vector<std::size_t> beside_branches;
 };
 
 /// Memory that a graph allocates for itself lies elsewhere in each capture, so addresses in it are
@@ -37,11 +64,12 @@ inline constexpr std::uint64_t graph_memory_base = std::uint64_t{1} << 56U;
 
 class GraphReader {
  public:
-  /// The graph's device must be current.
-  GraphRecord read(cudaGraph_t graph, std::span<const Waiver> waivers = {});
+  /// Adds a graph's nodes to `record`. Its device must be current.
+  void read(cudaGraph_t graph, const Annotations& annotations, GraphRecord& record);
 
  private:
-  void append(cudaGraph_t graph, std::span<const Waiver> waivers, GraphRecord& record);
+  void append(cudaGraph_t graph, const Annotations& annotations, GraphRecord& record);
+  void append_node(cudaGraphNode_t node, const Annotations& annotations, GraphRecord& record);
   trace::Event read_node(cudaGraphNode_t node, cudaGraphNodeType type);
   trace::Event read_kernel(cudaGraphNode_t node);
   const trace::KernelPtr& describe(const CUDA_KERNEL_NODE_PARAMS& launch);

@@ -29,6 +29,8 @@ std::uint32_t thread_id() {
 void stamp(Event& event) {
   event.thread = thread_id();
   event.allowed = thread_scope().allowed;
+  event.part = thread_scope().part;
+  event.visit = thread_scope().visit;
   if (thread_scope().muted) event.flags |= trace::flag::muted;
 }
 

@@ -21,10 +21,12 @@
 
 namespace stepgraph::record {
 
-/// What Mute and Allow have set for the calling thread.
+/// What Mute, Allow and Part have set for the calling thread.
 struct ThreadScope {
   bool muted = false;
   std::uint32_t allowed = 0;
+  std::uint32_t part = 0;
+  std::uint32_t visit = 0;
 };
 ThreadScope& thread_scope();
 

@@ -18,6 +18,7 @@ using Events = std::vector<Event>;
 
 /// Set while a thread records something that is meant for one Watch alone.
 thread_local const Events* addressee = nullptr;
+thread_local std::uint32_t visits = 0;
 
 struct Watcher {
   std::mutex attachment_mutex;
@@ -138,6 +139,15 @@ Allow::Allow(rules::Rule rule) : before_{thread_scope().allowed} {
 Allow::~Allow() {
   thread_scope().allowed = before_;
   nvtxRangePop();
+}
+
+Part::Part(std::uint32_t part) noexcept
+    : part_before_{std::exchange(thread_scope().part, part)},
+      visit_before_{std::exchange(thread_scope().visit, ++visits)} {}
+
+Part::~Part() {
+  thread_scope().part = part_before_;
+  thread_scope().visit = visit_before_;
 }
 
 }  // namespace stepgraph::record

@@ -89,4 +89,17 @@ class Allow {
   std::uint32_t before_;
 };
 
+/// While one exists, the calling thread's CUDA calls belong to one visit of `trace::Event::part`.
+class Part {
+ public:
+  explicit Part(std::uint32_t part) noexcept;
+  ~Part();
+  Part(const Part&) = delete;
+  Part& operator=(const Part&) = delete;
+
+ private:
+  std::uint32_t part_before_;
+  std::uint32_t visit_before_;
+};
+
 }  // namespace stepgraph::record

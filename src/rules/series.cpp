@@ -1,6 +1,7 @@
 #include "rules/series.hpp"
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -39,7 +40,7 @@ std::vector<std::size_t> match(const std::vector<Slot>& earlier,
   std::vector<bool> taken(earlier.size());
   for (const Key key : keys) {
     const auto full_key = [&](const Call& call) {
-      return hash_mix(operation_type(call), key(call));
+      return hash_mix(hash_mix(operation_type(call), call.part), key(call));
     };
     std::unordered_map<std::uint64_t, std::vector<std::size_t>> waiting;
     for (std::size_t i = earlier.size(); i-- > 0;) {
@@ -82,6 +83,26 @@ Comparison compare(std::vector<Slot>& earlier, const std::vector<const Call*>& l
     if (!taken[i]) comparison.removed.push_back(&earlier[i].latest);
   }
   return comparison;
+}
+
+/// A loop's last pass stands for all of them: it differs most from the first, which a capture
+/// keeps.
+void keep_last_visits(std::vector<const Call*>& operations) {
+  std::map<std::uint32_t, std::uint32_t> last;
+  for (const Call* call : operations) last[call->part] = call->visit;
+  std::erase_if(operations, [&](const Call* call) { return call->visit != last[call->part]; });
+}
+
+/// A part that only one of the two steps entered is no change of work.
+void excuse_parts(const std::vector<Slot>& earlier, const std::vector<const Call*>& later,
+                  Comparison& comparison) {
+  std::set<std::uint32_t> before{0};
+  std::set<std::uint32_t> after{0};
+  for (const Slot& slot : earlier) before.insert(slot.latest.part);
+  for (const Call* call : later) after.insert(call->part);
+  std::erase_if(comparison.added, [&](const Call* call) { return !before.contains(call->part); });
+  std::erase_if(comparison.removed, [&](const Call* call) { return !after.contains(call->part); });
+  std::erase_if(comparison.reordered, [](const Call* call) { return call->part != 0; });
 }
 
 void note_change(Slot& slot, const Call& later, std::uint32_t key, std::uint64_t before,
@@ -144,8 +165,10 @@ void Series::add(const Step& step, Phase phase, Findings& findings) {
     if (call.is_operation() && belongs && !call.has(trace::flag::muted))
       operations.push_back(&call);
   }
+  keep_last_visits(operations);
   const auto matches = match(slots_, operations);
   Comparison comparison = compare(slots_, operations, matches);
+  excuse_parts(slots_, operations, comparison);
   comparison.earlier_born = std::exchange(born_, step.born);
   comparison.later_born = step.born;
   if (std::exchange(started_, true) && phase == Phase::steady) {

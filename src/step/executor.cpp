@@ -3,19 +3,9 @@
 #include <algorithm>
 
 #include "cuda/graph.hpp"
-#include "record/watch.hpp"
-#include "step/scopes.hpp"
-#include "tensor/internals.hpp"
+#include "step/pass.hpp"
 
-namespace stepgraph {
-
-struct FrameInternals {
-  static Frame make(detail::Body& body, const Tensor<std::int64_t>& state) {
-    return {body.shared_from_this(), state};
-  }
-};
-
-namespace detail {
+namespace stepgraph::detail {
 namespace {
 
 void wait_for_device() {
@@ -29,32 +19,6 @@ void require_no_earlier_error() {
 }
 
 }  // namespace
-
-Executor::Executor(std::shared_ptr<Exchange> exchange, Step::Body body, std::uint64_t seed)
-    : exchange_{std::move(exchange)},
-      body_{std::move(body)},
-      state_{.seed = seed},
-      device_state_{TensorInternals::make(exchange_->allocate(sizeof(StepState), "step state"),
-                                          DType::int64,
-                                          {sizeof(StepState) / sizeof(std::int64_t)})} {}
-
-void Executor::forget() {
-  exchange_->wait_for(launched_);
-  progress_ = Progress::none;
-  checked_epoch_ = 0;
-  captured_chunks_.reset();
-  known_inputs_.clear();
-  last_used_.clear();
-  uses_arena_ = false;
-}
-
-void Executor::begin_attempt() {
-  progress_ = Progress::none;
-  if (cuda::is_capturing(device().stream())) {
-    throw UsageError{"the Context's stream is being captured by other code"};
-  }
-  exchange_->make_room({});
-}
 
 void Executor::require_inputs() const {
   for (const auto& known : known_inputs_) {
@@ -83,85 +47,112 @@ std::shared_ptr<Body> Executor::make_body(ledger::Reuse reuse, const ledger::Lay
   return std::make_shared<Body>(device().shared_from_this(), reuse, plan, wait_for_device);
 }
 
-Recording Executor::run_body(Body& body) {
-  Recording recording;
-  {
-    const Body::Running running{body};
-    {
-      const record::Mute unmuted{false};
-      Frame frame = FrameInternals::make(body, device_state_);
-      body_(frame);
-    }
-    // A bad `<<<>>>` leaves a capture intact, and its kernel would be missing without a word.
-    cuda::check_last_error("run all of the body's CUDA calls");
-    recording.footprint = body.finish();
-  }
-  for (const auto& storage : recording.footprint.used) {
-    if (auto input = std::dynamic_pointer_cast<Inbound>(storage)) recording.inputs.push_back(input);
+Segment& Executor::end_segment(Body& body, Recording& recording) {
+  Segment& segment = recording.segments.emplace_back();
+  for (const auto& storage : body.end_segment()) {
+    if (auto input = std::dynamic_pointer_cast<Inbound>(storage)) segment.inputs.push_back(input);
     if (auto output = std::dynamic_pointer_cast<Outbound>(storage)) {
-      recording.outputs.push_back(output);
+      segment.outputs.push_back(output);
     }
   }
+  if (recording.segments.size() > 1) return segment;  // A Break may set what a later one reads.
   std::erase_if(known_inputs_, [&](const auto& known) {
-    return known.expired() || std::ranges::count(recording.inputs, known.lock()) > 0;
+    return known.expired() || std::ranges::count(segment.inputs, known.lock()) > 0;
   });
-  known_inputs_.insert(known_inputs_.end(), recording.inputs.begin(), recording.inputs.end());
-  return recording;
+  known_inputs_.insert(known_inputs_.end(), segment.inputs.begin(), segment.inputs.end());
+  return segment;
+}
+
+Flow Executor::interrupt(const Interruption& interruption) {
+  const Flow flow = interruption.run(device(), core_.state.iteration);
+  core_.accord.require_same(flow == Flow::proceed ? "goes on after a Break"
+                                                  : "skips the rest after a Break");
+  return flow;
+}
+
+void Executor::enqueue_begin(std::uint64_t chunks) {
+  exchange().enqueue_begin(reinterpret_cast<StepState*>(core_.device_state.data()), chunks);
 }
 
 void Executor::begin_ticket() {
-  require_inputs();
   require_no_earlier_error();
-  deliveries_ = exchange_->prepare(state_);
-  exchange_->enqueue_begin(reinterpret_cast<StepState*>(device_state_.data()),
-                           exchange_->posted_chunks());
+  deliveries_ = exchange().prepare(core_.name, core_.state);
+  enqueue_begin(exchange().posted_chunks());
+  has_open_ticket_ = true;
 }
 
-void Executor::end_ticket_uncounted() {
-  exchange_->enqueue_end({});
-  commit(nullptr);
+void Executor::end_ticket(Exchange::Outputs outputs) {
+  if (!outputs.empty()) exchange().make_room(outputs);
+  exchange().enqueue_end(outputs);
+  commit(outputs);
 }
 
-Recording Executor::run_on_ticket(ledger::Reuse reuse) {
+void Executor::commit(Exchange::Outputs outputs) {
+  exchange().commit(outputs, core_.state.iteration);
+  launched_ = exchange().launched();
+  deliveries_.clear();
+  has_open_ticket_ = false;
+}
+
+void Executor::count_iteration(std::span<const Segment> segments) {
+  core_.progress = Progress::complete;
+  ++core_.state.iteration;
+  for (const Segment& segment : segments) {
+    for (const auto& input : segment.inputs) input->consume();
+  }
+}
+
+Recording Executor::run_on_tickets(ledger::Reuse reuse) {
   std::vector<std::shared_ptr<Storage>> used;
   for (const auto& last : last_used_) {
     if (auto storage = last.lock()) used.push_back(std::move(storage));
   }
   require_memory(used, uses_arena_ ? 1 : 0);
+  require_inputs();
   const auto body = make_body(reuse, nullptr);
+  Recording recording;
   begin_ticket();
-  progress_ = Progress::partial;
+  core_.progress = Progress::partial;
   try {
-    Recording recording = run_body(*body);
-    exchange_->make_room(recording.outputs);
-    return recording;
+    const Body::Running running{*body};
+    const auto finish_segment = [&] {
+      const Segment& segment = end_segment(*body, recording);
+      end_ticket(reuse == ledger::Reuse::never ? Exchange::Outputs{} : segment.outputs);
+    };
+    const Flow flow = Pass{core_, key_, *body, recording.annotations}.run([&](const auto& stop) {
+      has_breaks_ = true;
+      finish_segment();
+      const Flow next = interrupt(stop);
+      if (next == Flow::proceed) begin_ticket();
+      return next;
+    });
+    if (flow == Flow::proceed) finish_segment();
+    recording.footprint = body->finish();
   } catch (...) {
     cuda::clean_up_on(device().ordinal(), [this] {
       static_cast<void>(cudaGetLastError());
-      end_ticket_uncounted();  // The ticket was used, so the sequence must move on.
+      if (has_open_ticket_) end_ticket({});  // It was used, so the sequence must move on.
     });
     throw;
   }
+  return recording;
 }
 
 ledger::Layout Executor::run_eagerly() {
-  Recording recording = run_on_ticket(ledger::Reuse::eager);
-  exchange_->enqueue_end(recording.outputs);
-  commit(&recording);
+  Recording recording = run_on_tickets(ledger::Reuse::eager);
+  count_iteration(recording.segments);
   last_used_.assign(recording.footprint.used.begin(), recording.footprint.used.end());
   uses_arena_ = recording.footprint.layout.placement.bytes > 0;
   return std::move(recording.footprint.layout);
 }
 
 void Executor::deliver() {
+  require_inputs();
   begin_ticket();
-  end_ticket_uncounted();
+  end_ticket({});
 }
 
-void Executor::rehearse() {
-  run_on_ticket(ledger::Reuse::never);
-  end_ticket_uncounted();
-}
+void Executor::rehearse() { run_on_tickets(ledger::Reuse::never); }
 
 Recording Executor::capture(const ledger::Layout* plan) {
   require_no_earlier_error();
@@ -170,51 +161,62 @@ Recording Executor::capture(const ledger::Layout* plan) {
     for (const auto& known : known_inputs_) {
       if (const auto input = known.lock()) chunks += input->chunks();
     }
-    captured_chunks_ = std::max(chunks, exchange_->posted_chunks());
+    captured_chunks_ = std::max(chunks, exchange().posted_chunks());
   }
+  const std::uint64_t chunks = *captured_chunks_;
   const auto body = make_body(ledger::Reuse::captured, plan);
-  std::vector<record::Waiver> waivers;
-  const WaiverLog log{device().stream(), waivers};
-  cuda::Capture capture{device().stream()};
-  exchange_->enqueue_begin(reinterpret_cast<StepState*>(device_state_.data()), *captured_chunks_);
-  Recording recording = run_body(*body);
-  recording.is_empty = log.nodes_so_far() == 1;
-  exchange_->enqueue_end(recording.outputs);
-  recording.graph = capture.finish();
-  body->order_reuse(recording.graph.get());
+  Recording recording;
+  std::optional<cuda::Capture> capture;
+  const auto begin_graph = [&] {
+    capture.emplace(device().stream());
+    enqueue_begin(chunks);
+  };
+  const auto end_graph = [&]() -> Segment& {
+    Segment& segment = end_segment(*body, recording);
+    exchange().enqueue_end(segment.outputs);
+    segment.graph = capture->finish();  // NOLINT(bugprone-unchecked-optional-access): it began.
+    body->order_reuse(segment.graph.get());
+    return segment;
+  };
+
+  begin_graph();
+  const Body::Running running{*body};
+  Pass pass{core_, key_, *body, recording.annotations};
+  pass.run([&](Interruption stop) {
+    has_breaks_ = true;
+    end_graph().then = std::move(stop);
+    begin_graph();
+    return Flow::proceed;
+  });
+  recording.is_empty = recording.segments.empty() && pass.position().nodes == 1;
+  end_graph();
+  recording.footprint = body->finish();
   recording.arena = device().pool().claim_arena(recording.footprint.layout.placement.bytes);
-  recording.waivers = waivers;
   checked_epoch_ = 0;  // This graph may reach memory that the last one did not.
   return recording;
 }
 
-void Executor::launch(cudaGraphExec_t executable, const Recording& recording,
+void Executor::launch(const Executable& executable, const Recording& recording,
                       const std::function<bool()>& counts) {
   require_inputs();
   require_memory(recording);
-  exchange_->make_room(recording.outputs);
-  deliveries_ = exchange_->prepare(state_);
-  cuda::check(cudaGraphLaunch(executable, device().stream()), "launch the graph");
-  bool is_iteration = true;
-  try {
-    is_iteration = !counts || counts();
-  } catch (...) {
-    commit(nullptr);
-    throw;
+  std::size_t done = 0;
+  for (const Segment& segment : recording.segments) {
+    for (const auto& input : segment.inputs) input->require_ready();
+    exchange().make_room(segment.outputs);
+    deliveries_ = exchange().prepare(core_.name, core_.state);
+    cuda::check(cudaGraphLaunch(executable[done++].get(), device().stream()), "launch the graph");
+    try {
+      if (counts && !counts()) return commit({});
+    } catch (...) {
+      commit({});
+      throw;
+    }
+    commit(segment.outputs);
+    core_.progress = Progress::partial;
+    if (segment.then && interrupt(*segment.then) == Flow::skip_rest) break;
   }
-  commit(is_iteration ? &recording : nullptr);
+  count_iteration(std::span{recording.segments}.first(done));
 }
 
-void Executor::commit(const Recording* counted) {
-  exchange_->commit(counted != nullptr ? Exchange::Outputs{counted->outputs} : Exchange::Outputs{},
-                    state_.iteration);
-  launched_ = exchange_->launched();
-  deliveries_.clear();
-  if (counted == nullptr) return;
-  progress_ = Progress::complete;
-  ++state_.iteration;
-  for (const auto& input : counted->inputs) input->consume();
-}
-
-}  // namespace detail
-}  // namespace stepgraph
+}  // namespace stepgraph::detail

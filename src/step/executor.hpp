@@ -2,46 +2,27 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
-#include "memory/body.hpp"
-#include "record/graph_reader.hpp"
-#include "stepgraph/error.hpp"
-#include "stepgraph/step.hpp"
-#include "tensor/inbound.hpp"
-#include "tensor/outbound.hpp"
+#include "step/core.hpp"
+#include "step/recording.hpp"
 
 namespace stepgraph::detail {
 
-/// A captured iteration, and everything that must outlive its graph.
-struct Recording {
-  cuda::Graph graph;
-  Body::Footprint footprint;
-  std::vector<std::shared_ptr<Inbound>> inputs;
-  std::vector<std::shared_ptr<Outbound>> outputs;
-  Pool::ArenaClaim arena;
-  std::vector<record::Waiver> waivers;
-  bool is_empty = false;  ///< The body itself added no node.
-};
-
-/// What can be done with a body: run it, capture it, and launch its capture. The Runner decides
-/// which. Calls need the device's turn, and the device to be current.
+/// What can be done with one variant of a body: run it, capture it, and launch its capture. The
+/// Variant decides which. Calls need the device's turn, and the device to be current.
 class Executor {
  public:
-  Executor(std::shared_ptr<Exchange> exchange, Step::Body body, std::uint64_t seed);
+  Executor(Core& core, const Key& key) : core_{core}, key_{key} {}
 
-  Device& device() const { return exchange_->device(); }
-  StepState& state() { return state_; }
-  bool is_training_state(const Storage& storage) const {
-    return &storage != &exchange_->sequence();
-  }
+  Core& core() const { return core_; }
+  Device& device() const { return core_.device(); }
+  const Key& key() const { return key_; }
+  /// Whether the body has been seen to have a Break.
+  bool has_breaks() const { return has_breaks_; }
 
-  /// Starts an attempt at the next iteration: checks that it can start, and waits for its ticket.
-  void begin_attempt();
-  /// How much of the attempt has reached the device.
-  Progress progress() const { return progress_; }
-  void set_progress(Progress progress) { progress_ = progress; }
-  /// Throws unless every Input and Value that the body has read before is ready.
+  /// Throws unless every Input and Value that the body has read before any Break is ready.
   void require_inputs() const;
   /// Throws if the graph's memory is paused, or has lost its contents.
   void require_memory(const Recording& recording);
@@ -51,34 +32,36 @@ class Executor {
   /// Runs nothing. Temporaries follow `plan`, which may be null.
   Recording capture(const ledger::Layout* plan);
   /// If `counts` is given, it is called after the launch, and says whether that was an iteration.
-  void launch(cudaGraphExec_t executable, const Recording& recording,
+  /// The recording must then have no Break.
+  void launch(const Executable& executable, const Recording& recording,
               const std::function<bool()>& counts = {});
 
   /// Sends what was set to the device, without an iteration.
   void deliver();
-  /// Runs the body eagerly in one stream, on poisoned memory that is never reused. It does not
-  /// count as an iteration, and publishes nothing.
+  /// Runs the body, which must have no Break, eagerly in one stream, on poisoned memory that is
+  /// never reused. It does not count as an iteration, and publishes nothing.
   void rehearse();
 
-  /// Waits for this step's iterations, and forgets what its body used.
-  void forget();
+  /// How many of the Context's iterations must end before this variant's have.
+  std::uint64_t launched() const { return launched_; }
 
  private:
+  Exchange& exchange() const { return *core_.exchange; }
   std::shared_ptr<Body> make_body(ledger::Reuse reuse, const ledger::Layout* plan) const;
-  Recording run_body(Body& body);
-  /// Leaves the ticket open: the caller ends it.
-  Recording run_on_ticket(ledger::Reuse reuse);
+  Recording run_on_tickets(ledger::Reuse reuse);
+  Segment& end_segment(Body& body, Recording& recording);
+  Flow interrupt(const Interruption& interruption);
+  void enqueue_begin(std::uint64_t chunks);
   void begin_ticket();
-  void end_ticket_uncounted();
+  void end_ticket(Exchange::Outputs outputs);
+  void commit(Exchange::Outputs outputs);
+  void count_iteration(std::span<const Segment> segments);
   void require_memory(const std::vector<std::shared_ptr<Storage>>& used, std::size_t arena_bytes);
-  void commit(const Recording* counted);
 
-  std::shared_ptr<Exchange> exchange_;
-  Step::Body body_;
-  StepState state_;
-  Tensor<std::int64_t> device_state_;
-  Progress progress_ = Progress::none;
+  Core& core_;
+  Key key_;
   Exchange::Deliveries deliveries_;
+  bool has_open_ticket_ = false;
   std::uint64_t launched_ = 0;
   std::uint64_t checked_epoch_ = 0;
   /// The size of the first kernel's grid, which stays fixed so that captures can be compared.
@@ -87,6 +70,7 @@ class Executor {
   std::vector<std::weak_ptr<Inbound>> known_inputs_;
   std::vector<std::weak_ptr<Storage>> last_used_;
   bool uses_arena_ = false;
+  bool has_breaks_ = false;
 };
 
 }  // namespace stepgraph::detail

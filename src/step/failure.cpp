@@ -5,16 +5,6 @@
 namespace stepgraph::detail {
 namespace {
 
-std::string current_message() {
-  try {
-    throw;
-  } catch (const std::exception& error) {
-    return error.what();
-  } catch (...) {
-    return "an exception that is no std::exception";
-  }
-}
-
 const char* outcome(Progress progress) {
   switch (progress) {
     case Progress::none: return "nothing of it ran";
@@ -26,18 +16,22 @@ const char* outcome(Progress progress) {
 
 }  // namespace
 
-void rethrow_from_capture() {
+std::string current_message() {
   try {
     throw;
-  } catch (const UsageError&) {
-    throw;
-  } catch (const OutOfMemory&) {
-    throw;
-  } catch (const HazardError&) {
-    throw;
+  } catch (const std::exception& error) {
+    return error.what();
   } catch (...) {
-    throw CaptureError{"capture failed: " + current_message(), std::current_exception()};
+    return "an exception that is no std::exception";
   }
+}
+
+void rethrow_from_capture() {
+  if (current_is<UsageError>() || current_is<OutOfMemory>() || current_is<HazardError>() ||
+      current_is<DeadlineError>() || current_is<RankError>()) {
+    throw;
+  }
+  throw CaptureError{"capture failed: " + current_message(), std::current_exception()};
 }
 
 void rethrow_from_step(const std::string& step, std::int64_t iteration, Progress progress) {

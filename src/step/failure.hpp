@@ -7,8 +7,21 @@
 
 namespace stepgraph::detail {
 
-/// In a catch block around a capture: rethrows as CaptureError. UsageError, OutOfMemory and
-/// HazardError pass unchanged, because they say more, and running eagerly would not help.
+/// These two describe the exception that is being handled.
+std::string current_message();
+template <class Exception>
+bool current_is() {
+  try {
+    throw;
+  } catch (const Exception&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+/// In a catch block around a capture: rethrows as CaptureError. The errors that say more, and for
+/// which running eagerly would not help, pass unchanged.
 [[noreturn]] void rethrow_from_capture();
 
 /// In a catch block around an iteration: rethrows as an Error that states `progress`.

@@ -1,6 +1,6 @@
 #include "stepgraph/frame.hpp"
 
-#include "memory/body.hpp"
+#include "step/pass.hpp"
 #include "stepgraph/error.hpp"
 #include "tensor/internals.hpp"
 
@@ -18,19 +18,46 @@ AnyTensor temporary(detail::Body& body, DType dtype, const Shape& shape, const L
 
 }  // namespace
 
-Frame::Frame(std::shared_ptr<detail::Body> body, const Tensor<std::int64_t>& state)
-    : Queue{body->device().ordinal(), body->device().stream()},
-      body_{std::move(body)},
-      iteration_{state[offsetof(StepState, iteration) / sizeof(std::int64_t)]},
-      random_{reinterpret_cast<const StepState*>(state.data())} {}
+Frame::Frame(detail::Pass& pass, const Tensor<std::int64_t>& state)
+    : Queue{pass.core().device().ordinal(), pass.core().device().stream()},
+      pass_{&pass},
+      iteration_{state[offsetof(StepState, iteration) / sizeof(std::int64_t)]} {}
 
 AnyTensor Frame::allocate(DType dtype, const Shape& shape, const Label& label) {
-  return temporary(*body_, dtype, shape, label);
+  return temporary(pass_->body(), dtype, shape, label);
 }
+
+const Key& Frame::key() const { return pass_->key(); }
+
+Random Frame::random() { return pass_->random(); }
 
 Fork Frame::fork() {
   const cuda::DeviceGuard guard{device()};
-  return {body_, body_->open_fork()};
+  return {pass_->body().shared_from_this(), pass_->body().open_fork()};
+}
+
+void Frame::run_if(const Tensor<std::int32_t>& condition, const Arm& then, const Arm& otherwise) {
+  pass_->run_branch(condition, then, otherwise, false);
+}
+
+void Frame::run_while(const Tensor<std::int32_t>& condition, const Arm& body) {
+  pass_->run_branch(condition, body, {}, true);
+}
+
+void Frame::run_eagerly(const Break& part, std::initializer_list<AnyTensor> tensors) {
+  if (!part.action_) throw UsageError{"the Break was moved from"};
+  const cuda::DeviceGuard guard{device()};
+  pass_->run_break([&] {
+    const Call scope{*this};
+    return detail::Interruption{part.action_, tensors};
+  }());
+}
+
+void Frame::section(const std::string& name) {
+  detail::Exchange& exchange = *pass_->core().exchange;
+  if (!exchange.waiter().has_deadline()) return;
+  const Call scope{*this};
+  exchange.enqueue_mark(stream(), name);
 }
 
 Fork::Fork(std::shared_ptr<detail::Body> body, int index)

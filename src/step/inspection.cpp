@@ -126,6 +126,16 @@ std::vector<rules::Finding> inspect(const record::GraphRecord& graph, const Reco
       if ((node.allowed & rules::bit(finding.rule)) == 0) all.push_back(std::move(finding));
     }
   };
+  for (const std::size_t index : graph.beside_branches) {
+    const Event& node = graph.nodes[index];
+    if (!node.is_operation()) continue;
+    report(
+        node,
+        {{Rule::escaped_work, rules::Level::error,
+          fmt::format("{} is inside a branch, but on the stream outside it", rules::describe(node)),
+          "every replay would run it once, whatever the condition",
+          "ask for Frame::stream() inside the arm, and pass it to libraries again"}});
+  }
   each_address(graph, [&](const Event& node, std::uint64_t word, std::uint32_t offset) {
     if (!is_declared_pointer(node, offset)) return;
     std::vector<rules::Finding> found;

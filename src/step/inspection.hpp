@@ -5,7 +5,7 @@
 
 #include "record/graph_reader.hpp"
 #include "rules/compare.hpp"
-#include "step/executor.hpp"
+#include "step/recording.hpp"
 
 namespace stepgraph::detail {
 
@@ -13,7 +13,8 @@ namespace stepgraph::detail {
 /// taken before the body ran.
 void retain_reached(const record::GraphRecord& graph, Pool& pool, Recording& recording);
 
-/// An empty graph, copies of pageable memory, and pointers into freed or another device's memory.
+/// An empty graph, work beside a branch, copies of pageable memory, and pointers into freed or
+/// another device's memory.
 std::vector<rules::Finding> inspect(const record::GraphRecord& graph, const Recording& recording,
                                     Device& device);
 

@@ -4,12 +4,11 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
-#include <limits>
 #include <utility>
 
-#include "cuda/graph.hpp"
 #include "rules/step.hpp"
 #include "step/failure.hpp"
+#include "step/pass.hpp"
 #include "step/validator.hpp"
 
 namespace stepgraph {
@@ -18,8 +17,7 @@ namespace {
 using trace::Kind;
 using trace::Memory;
 
-thread_local detail::WaiverLog* waiver_log = nullptr;
-thread_local std::uint32_t waived_rules = 0;
+thread_local std::uint32_t waived = 0;
 thread_local record::Watch* sync_watch = nullptr;
 
 rules::Rule rule_named(std::string_view id) {
@@ -39,45 +37,27 @@ bool waits_for_device(const trace::Event& call) {
   return call.kind == Kind::synchronize;
 }
 
+void waive(std::uint32_t rules) noexcept {
+  waived = rules;
+  detail::Pass* pass = detail::Pass::current();
+  if (pass == nullptr) return;
+  cuda::clean_up_on(pass->core().device().ordinal(), [pass] { pass->note_waivers(); });
+}
+
 }  // namespace
 
-detail::WaiverLog::WaiverLog(cudaStream_t stream, std::vector<record::Waiver>& waivers)
-    : stream_{stream}, waivers_{waivers} {
-  if (waived_rules != 0) add({0, std::numeric_limits<std::size_t>::max(), waived_rules});
-  waiver_log = this;
-}
-
-detail::WaiverLog::~WaiverLog() { waiver_log = nullptr; }
-
-std::size_t detail::WaiverLog::nodes_so_far() const {
-  const record::Mute mute;
-  cudaGraph_t graph = cuda::capture_state(stream_).graph;
-  return graph != nullptr ? cuda::node_count(graph) : 0;
-}
+std::uint32_t detail::waived_rules() { return waived; }
 
 struct Allow::State {
-  explicit State(rules::Rule rule)
-      : watched{rule},
-        bit{rules::bit(rule)},
-        first_node{waiver_log != nullptr ? waiver_log->nodes_so_far() : 0},
-        waived_before{std::exchange(waived_rules, waived_rules | bit)} {}
+  explicit State(rules::Rule rule) : watched{rule} { waive(waived | rules::bit(rule)); }
 
   record::Allow watched;
-  std::uint32_t bit;
-  std::size_t first_node;
-  std::uint32_t waived_before;
+  std::uint32_t waived_before = waived;
 };
 
 Allow::Allow(std::string_view rule) : state_{std::make_unique<State>(rule_named(rule))} {}
 
-Allow::~Allow() {
-  waived_rules = state_->waived_before;
-  if (waiver_log == nullptr) return;
-  try {
-    waiver_log->add({state_->first_node, waiver_log->nodes_so_far(), state_->bit});
-  } catch (...) {  // NOLINT(bugprone-empty-catch): without its waiver, a finding is reported.
-  }
-}
+Allow::~Allow() { waive(state_->waived_before); }
 
 void detail::check_forbidden_sync() {
   if (sync_watch == nullptr) return;

@@ -1,5 +1,7 @@
 #include "stepgraph/step.hpp"
 
+#include <fmt/format.h>
+
 #include "ledger/file.hpp"
 #include "plan/picture.hpp"
 #include "step/runner.hpp"
@@ -25,9 +27,9 @@ detail::Runner& Step::runner() const {
   return *runner_;
 }
 
-void Step::run() {
+void Step::run(const Key& key) {
   const HostCall scope{runner().device(), "Step::run"};
-  runner_->run();
+  runner_->run(key);
 }
 
 void Step::reset() {
@@ -40,10 +42,10 @@ void Step::audit() {
   runner_->audit();
 }
 
-void Step::verify(double tolerance) {
+void Step::verify(double tolerance, const Key& key) {
   const HostCall scope{runner().device(), "Step::verify"};
   if (!(tolerance >= 0)) throw UsageError{"a tolerance cannot be negative"};
-  runner_->verify(tolerance);
+  runner_->verify(tolerance, key);
 }
 
 StepState Step::state() const {
@@ -53,6 +55,7 @@ StepState Step::state() const {
 
 void Step::restore(const StepState& state) {
   const HostCall scope{runner().device(), "Step::restore"};
+  runner_->device().require_outside_break("Step::restore");
   if (state.iteration < 0) throw UsageError{"a step's iteration cannot be negative"};
   runner_->state() = state;
 }
@@ -69,8 +72,11 @@ StepStats Step::stats() const {
 
 void Step::write_dot(const std::string& path) const {
   const HostCall scope{runner().device(), "Step::write_dot"};
-  cuda::check(cudaGraphDebugDotPrint(runner_->recording().graph.get(), path.c_str(), 0),
-              "write " + path);
+  int number = 0;
+  for (const detail::Segment& segment : runner_->recording().segments) {
+    const std::string file = ++number == 1 ? path : fmt::format("{}.{}", path, number);
+    cuda::check(cudaGraphDebugDotPrint(segment.graph.get(), file.c_str(), 0), "write " + file);
+  }
 }
 
 void Step::write_plan(const std::string& path) const {

@@ -71,7 +71,13 @@ Findings Validator::judge(Mode mode) const {
 }
 
 record::GraphRecord Validator::read(Recording& recording) {
-  record::GraphRecord graph = reader_.read(recording.graph.get(), recording.waivers);
+  record::GraphRecord graph;
+  for (const Segment& segment : recording.segments) {
+    reader_.read(segment.graph.get(), recording.annotations, graph);
+    if (!segment.then) continue;
+    graph.nodes.push_back(segment.then->describe());
+    graph.parents.emplace_back();
+  }
   retain_reached(graph, device_.pool(), recording);
   add_sources(graph, captured_calls_);
   return graph;
@@ -146,15 +152,6 @@ DriftError Validator::drift_error(const Findings& findings) const {
                                    options_.name, last_verified_),
                        findings),
           last_verified_};
-}
-
-void Validator::reset() {
-  schedule_ = AuditSchedule{enabled() ? options_.validation.audit_every : 0};
-  warm_up_events_ = {};
-  capture_events_ = {};
-  captured_calls_ = {};
-  live_ = {};
-  accepted_.clear();
 }
 
 }  // namespace stepgraph::detail

@@ -5,8 +5,9 @@
 #include <tuple>
 
 #include "step/audit.hpp"
-#include "step/executor.hpp"
+#include "step/recording.hpp"
 #include "step/witness.hpp"
+#include "stepgraph/step.hpp"
 
 namespace stepgraph::detail {
 
@@ -16,8 +17,8 @@ using Findings = std::vector<rules::Finding>;
 HazardError hazard_error(const std::string& headline, const Findings& findings);
 bool has_error(const Findings& findings);
 
-/// Gathers the evidence about one Step, from its warm-up to its audits, and turns it into findings.
-/// The Runner acts on them.
+/// Gathers the evidence about one variant, from its warm-up to its audits, and turns it into
+/// findings. The Variant acts on them.
 class Validator {
  public:
   /// `options` must outlive it.
@@ -54,8 +55,6 @@ class Validator {
   const record::GraphRecord& live() const { return live_; }
   void passed_audit(std::int64_t iteration);
   DriftError drift_error(const Findings& findings) const;
-
-  void reset();
 
  private:
   using Key = std::tuple<rules::Rule, rules::Level, std::uint64_t, std::string>;

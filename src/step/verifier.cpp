@@ -18,7 +18,8 @@ class State {
  public:
   explicit State(Executor& executor) {
     for (const auto& storage : executor.device().pool().storages()) {
-      if (executor.is_training_state(*storage) && storage->obstacle().empty()) add(storage);
+      if (storage.get() != &executor.core().exchange->sequence() && storage->obstacle().empty())
+        add(storage);
     }
     for (const auto& [address, storage] : executor.device().registered()) add(storage);
   }
@@ -97,12 +98,18 @@ std::optional<Mismatch> first_mismatch(const SavedState& eager, double tolerance
 
 void verify_iteration(const Verification& job) {
   Executor& executor = job.executor;
+  const StepOptions& options = executor.core().options;
+  const auto refuse_breaks = [&] {
+    if (executor.has_breaks()) throw UsageError{"verify() would run the step's Break twice"};
+  };
+  refuse_breaks();
   executor.deliver();
   State state{executor};
 
   const ledger::Layout plan = job.live != nullptr ? job.live->footprint.layout
                                                   : job.capture(nullptr).footprint.layout.planned();
   Recording first = job.capture(&plan);
+  refuse_breaks();
   Recording second = job.capture(&plan);
   const record::GraphRecord graph = job.validator.read(second);
   std::string problems;
@@ -116,9 +123,8 @@ void verify_iteration(const Verification& job) {
   Pool& pool = executor.device().pool();
   const std::size_t unnamed = state.add_reached(second, graph, pool);
   if (job.live != nullptr) state.add_reached(*job.live, job.validator.live(), pool);
-  const cuda::GraphExec stand_in =
-      job.live != nullptr ? nullptr
-                          : cuda::instantiate(second.graph.get(), executor.device().stream());
+  const Executable stand_in =
+      job.live != nullptr ? Executable{} : instantiate(second, executor.device().stream());
 
   const Recording& recording = job.live != nullptr ? *job.live : second;
   std::optional<Mismatch> mismatch;
@@ -127,26 +133,27 @@ void verify_iteration(const Verification& job) {
     executor.rehearse();
     const SavedState eager = state.results(recording);
     state.restore();
-    executor.launch(job.live != nullptr ? job.executable : stand_in.get(), recording, [&] {
+    executor.launch(job.live != nullptr ? job.executable : stand_in, recording, [&] {
       mismatch = first_mismatch(eager, job.tolerance);
       return !mismatch && problems.empty();
     });
     if (mismatch) problems += (problems.empty() ? "" : "; ") + mismatch->text;
     if (!problems.empty()) {
       throw VerifyError{
-          hazard_error(fmt::format("'{}' fails verification: {}", job.name, problems), findings),
+          hazard_error(fmt::format("'{}' fails verification: {}", options.name, problems),
+                       findings),
           mismatch ? mismatch->tensor : ""};
     }
   } catch (...) {
     state.restore();
-    executor.set_progress(Progress::none);
+    executor.core().progress = Progress::none;
     throw;
   }
   if (unnamed > 0) {
-    job.warn(
+    options.on_warning(
         fmt::format("verify() of '{}' did not compare {} allocations outside the pool; "
                     "register those that hold training state",
-                    job.name, unnamed));
+                    options.name, unnamed));
   }
 }
 

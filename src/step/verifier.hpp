@@ -2,21 +2,20 @@
 
 #include <functional>
 
+#include "step/executor.hpp"
 #include "step/validator.hpp"
 
 namespace stepgraph::detail {
 
-/// What `Step::verify()` needs of its Runner.
+/// What `Step::verify()` needs of a Variant.
 struct Verification {
-  const std::string& name;
   Executor& executor;
   Validator& validator;
   /// Captures the body, with the hooks, on a plan that may be null.
   std::function<Recording(const ledger::Layout*)> capture;
-  Warn warn;
   /// The graph that is being replayed. Without one, a fresh capture stands in.
   const Recording* live = nullptr;
-  cudaGraphExec_t executable = nullptr;
+  const Executable& executable;
   double tolerance = 0;
 };
 

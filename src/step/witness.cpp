@@ -35,11 +35,14 @@ CapturedWork sort_captured_work(std::span<const trace::Event> events) {
       streams.insert(event.stream);
     }
     if (begin == nullptr || event.result != 0) continue;
+    if (event.kind == Kind::capture_begin && event.thread == begin->thread) {
+      streams.insert(event.stream);  // An arm of a branch.
+    }
     const bool inside = streams.contains(event.stream);
     if (event.kind == Kind::event_record && inside) forks.insert(event.handle);
     if (event.kind == Kind::event_wait && forks.contains(event.handle))
       streams.insert(event.stream);
-    if (!event.is_operation()) continue;
+    if (!event.is_operation() || event.has(trace::flag::muted)) continue;
     if (inside) work.captured.push_back(event);
     work.escaped |= !inside && event.thread == begin->thread;
   }

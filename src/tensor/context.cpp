@@ -18,8 +18,12 @@ std::shared_ptr<detail::Device> open_device(const ContextOptions& options) {
   const ledger::Settings settings =
       options.allocator ? ledger::parse_settings(*options.allocator, "ContextOptions::allocator")
                         : ledger::settings_from([](const char* name) { return std::getenv(name); });
+  if (options.deadline && !(options.deadline->count() > 0)) {
+    throw UsageError{"a deadline must be more than 0 s"};
+  }
   const cuda::DeviceGuard guard{options.device};
-  return std::make_shared<detail::Device>(options.device, options.stream, settings);
+  return std::make_shared<detail::Device>(options.device, options.stream, settings,
+                                          options.deadline);
 }
 
 ContextOptions on_device(int device) {
@@ -59,7 +63,7 @@ AnyTensor Context::allocate(DType dtype, const Shape& shape, const Label& label)
 
 void Context::synchronize() {
   const HostCall scope{*state_, "Context::synchronize"};
-  cuda::check(cudaStreamSynchronize(stream()), "finish earlier work");
+  state_->waiter().wait_for_stream();
 }
 
 void Context::upload_bytes(const AnyTensor& to, const void* from, std::size_t count) {
@@ -68,6 +72,7 @@ void Context::upload_bytes(const AnyTensor& to, const void* from, std::size_t co
     throw UsageError{fmt::format("cannot upload {} elements to {}, which has {}", count,
                                  TensorInternals::storage(to).describe(), to.size())};
   }
+  synchronize();  // A pageable copy would wait too, but with no deadline.
   cuda::check(cudaMemcpyAsync(to.data(), from, to.bytes(), cudaMemcpyDefault, stream()), "upload");
   synchronize();
   TensorInternals::rewritten(to);
@@ -75,6 +80,7 @@ void Context::upload_bytes(const AnyTensor& to, const void* from, std::size_t co
 
 void Context::download_bytes(void* to, const AnyTensor& from) {
   const HostCall scope{*state_, "Context::download (use an Output)"};
+  synchronize();  // A pageable copy would wait too, but with no deadline.
   call({from}, {}, [&](cudaStream_t on) {
     cuda::check(cudaMemcpyAsync(to, from.data(), from.bytes(), cudaMemcpyDefault, on), "download");
   });
@@ -104,6 +110,7 @@ std::vector<std::string> Context::tags() const { return state_->pool().tags(); }
 
 void Context::pause(const std::string& tag, Contents contents) {
   const HostCall scope{*state_, "Context::pause"};
+  state_->require_outside_break("Context::pause");
   state_->pool().pause(tag, contents);
 }
 

@@ -1,6 +1,5 @@
 #include "tensor/exchange.hpp"
 
-#include "cuda/wait.hpp"
 #include "tensor/inbound.hpp"
 #include "tensor/outbound.hpp"
 
@@ -8,17 +7,15 @@ namespace stepgraph::detail {
 
 Exchange::Exchange(std::shared_ptr<Device> device)
     : device_{std::move(device)},
-      pinned_{cuda::make_pinned(sizeof(Shared))},
+      pinned_{cuda::make_pinned(ticket_count * sizeof(Ticket))},
       upload_stream_{cuda::make_stream()},
       upload_event_{cuda::make_event()},
       sequence_storage_{allocate(sizeof(std::uint64_t), "sequence")},
       sequence_{address_of<std::uint64_t>(*sequence_storage_)} {
-  new (pinned_.get()) Shared{};
+  std::uninitialized_value_construct_n(tickets(), ticket_count);
 }
 
-Exchange::~Exchange() {
-  cuda::clean_up_on(device_->ordinal(), [this] { wait_for(launched_); });
-}
+Exchange::~Exchange() { waiter().outlast(launched_); }
 
 std::shared_ptr<Storage> Exchange::allocate(std::size_t bytes, const std::string& name) {
   auto storage = device_->allocate(bytes, name, internal_tag);
@@ -27,12 +24,6 @@ std::shared_ptr<Storage> Exchange::allocate(std::size_t bytes, const std::string
   // Uploads must not overtake that, nor the work that had this memory before.
   cuda::order_after(upload_stream_.get(), device_->stream(), upload_event_);
   return storage;
-}
-
-std::uint64_t Exchange::finished() const { return cuda::load_flag(shared().finished); }
-
-void Exchange::wait_for(std::uint64_t count) const {
-  cuda::wait_for_flag(shared().finished, count, device_->ordinal(), device_->stream());
 }
 
 void Exchange::post(const std::shared_ptr<Inbound>& port) { posted_.push_back(port); }
@@ -55,15 +46,16 @@ void Exchange::wait_for_uploads() const noexcept {
 }
 
 void Exchange::make_room(Outputs outputs) {
-  if (launched_ >= ticket_count) wait_for(launched_ - ticket_count + 1);
+  if (launched_ >= ticket_count) waiter().wait_for(launched_ - ticket_count + 1);
   for (const auto& output : outputs) output->make_room();
 }
 
-Exchange::Deliveries Exchange::prepare(const StepState& state) {
+Exchange::Deliveries Exchange::prepare(cuda::Waiter::Name step, const StepState& state) {
   make_room({});
+  waiter().expect(launched_, step, state.iteration);
   if (uploading_) cuda::order_after(device_->stream(), upload_stream_.get(), upload_event_);
   uploading_ = false;
-  Ticket& ticket = shared().tickets[launched_ % ticket_count];
+  Ticket& ticket = tickets()[launched_ % ticket_count];
   ticket.state = state;
   ticket.transfer_count = 0;
   ticket.chunks = 0;
@@ -85,13 +77,17 @@ Exchange::Deliveries Exchange::prepare(const StepState& state) {
 }
 
 void Exchange::enqueue_begin(StepState* state, std::uint64_t expected_chunks) {
-  launch_begin(device_->stream(), shared().tickets, sequence_, state, expected_chunks);
+  launch_begin(device_->stream(), tickets(), sequence_, state, expected_chunks);
+}
+
+void Exchange::enqueue_mark(cudaStream_t stream, const std::string& section) {
+  launch_mark(stream, waiter().intern(section), sequence_, &waiter().marks().section);
 }
 
 void Exchange::enqueue_end(Outputs outputs) {
   std::vector<Publication> publications;
   for (const auto& output : outputs) publications.push_back(output->publication());
-  launch_end(device_->stream(), publications, sequence_, &shared().finished);
+  launch_end(device_->stream(), publications, sequence_, &waiter().marks().finished);
 }
 
 void Exchange::commit(Outputs outputs, std::int64_t iteration) {

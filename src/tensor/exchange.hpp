@@ -22,8 +22,8 @@ class Outbound;
 // So an iteration is one graph launch with arguments that never change, and the flag alone tells
 // the host which slots it may use again.
 
-/// The traffic between the host and the iterations of one Context. Apart from `finished` and
-/// `wait_for`, calls need the device's turn, and the device to be current.
+/// The traffic between the host and the iterations of one Context. Apart from `waiter`, calls
+/// need the device's turn, and the device to be current.
 class Exchange {
  public:
   using Outputs = std::span<const std::shared_ptr<Outbound>>;
@@ -44,10 +44,9 @@ class Exchange {
   /// 0 for the Context's first step, 1 for its second, and so on.
   std::uint64_t number_step() { return steps_++; }
 
-  /// How many iterations have been launched, and how many of them have ended.
+  /// How many iterations have been launched. Each segment of one counts.
   std::uint64_t launched() const { return launched_; }
-  std::uint64_t finished() const;
-  void wait_for(std::uint64_t count) const;
+  cuda::Waiter& waiter() const { return device_->waiter(); }
 
   /// Has the next iteration, of whichever step, deliver this port's new data.
   void post(const std::shared_ptr<Inbound>& port);
@@ -60,19 +59,15 @@ class Exchange {
   void make_room(Outputs outputs);
   /// Writes the next iteration's ticket. Nothing is lost if that iteration is never launched.
   /// Hold the result until then: the ticket points into those ports.
-  [[nodiscard]] Deliveries prepare(const StepState& state);
+  [[nodiscard]] Deliveries prepare(cuda::Waiter::Name step, const StepState& state);
   void enqueue_begin(StepState* state, std::uint64_t expected_chunks);
+  void enqueue_mark(cudaStream_t stream, const std::string& section);
   void enqueue_end(Outputs outputs);
   /// Notes that the prepared iteration was launched, from its first kernel to its last.
   void commit(Outputs outputs, std::int64_t iteration);
 
  private:
-  struct Shared {
-    Ticket tickets[ticket_count];
-    std::uint64_t finished;
-  };
-
-  Shared& shared() const { return *reinterpret_cast<Shared*>(pinned_.get()); }
+  Ticket* tickets() const { return reinterpret_cast<Ticket*>(pinned_.get()); }
 
   std::shared_ptr<Device> device_;
   cuda::Pinned pinned_;

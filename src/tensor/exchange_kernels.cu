@@ -68,7 +68,19 @@ __global__ void end_iteration(const __grid_constant__ SmallOutputs small, std::u
   *static_cast<volatile std::uint64_t*>(finished) = current + 1;
 }
 
+__global__ void pass_section(cuda::Waiter::Name name, const std::uint64_t* sequence,
+                             std::uint64_t* section) {
+  *static_cast<volatile std::uint64_t*>(section) = *sequence << cuda::Waiter::name_bits | name;
+  __threadfence_system();
+}
+
 }  // namespace
+
+void launch_mark(cudaStream_t stream, cuda::Waiter::Name name, const std::uint64_t* sequence,
+                 std::uint64_t* section) {
+  pass_section<<<1, 1, 0, stream>>>(name, sequence, section);
+  cuda::check_last_error("mark a section");
+}
 
 void launch_begin(cudaStream_t stream, const Ticket* tickets, const std::uint64_t* sequence,
                   StepState* state, std::uint64_t expected_chunks) {

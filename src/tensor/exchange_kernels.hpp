@@ -6,12 +6,12 @@
 #include <cstdint>
 #include <span>
 
+#include "cuda/waiter.hpp"
 #include "stepgraph/random.hpp"
 
 namespace stepgraph::detail {
 
-/// How many iterations the host may be ahead of the device.
-inline constexpr std::uint64_t ticket_count = 64;
+inline constexpr std::uint64_t ticket_count = cuda::most_in_flight;
 /// Ports move whole chunks, so their buffers are padded to this.
 inline constexpr std::size_t chunk_bytes = 16;
 
@@ -42,6 +42,10 @@ struct Publication {
 /// `expected_chunks` sizes the grid. Any number is copied correctly.
 void launch_begin(cudaStream_t stream, const Ticket* tickets, const std::uint64_t* sequence,
                   StepState* state, std::uint64_t expected_chunks);
+
+/// Writes `Waiter::Marks::section`.
+void launch_mark(cudaStream_t stream, cuda::Waiter::Name name, const std::uint64_t* sequence,
+                 std::uint64_t* section);
 
 /// Publishes, advances `sequence`, and raises `finished` to it.
 void launch_end(cudaStream_t stream, std::span<const Publication> publications,

@@ -35,7 +35,7 @@ Inbound::~Inbound() {
 }
 
 std::byte* Inbound::open_slot() {
-  exchange().wait_for(free_after_[slot_]);
+  exchange().waiter().wait_for(free_after_[slot_]);
   return host_slot(slot_);
 }
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "memory/body.hpp"
 #include "stepgraph/error.hpp"
 
 namespace stepgraph::detail {
@@ -12,10 +13,20 @@ Outbound::Outbound(std::shared_ptr<Exchange> exchange, const std::string& name, 
 
 Publication Outbound::publication() const { return {target(), host_slot(0), chunks(), depth()}; }
 
+std::byte* Outbound::use(ledger::Range part, Access access) {
+  std::byte* address = PortStorage::use(part, access);
+  if (Body::current()->is_in_arm()) {
+    throw UsageError{title() +
+                     " cannot be used inside a branch, because a graph would send it whichever "
+                     "arm ran; copy to it afterwards"};
+  }
+  return address;
+}
+
 void Outbound::make_room() {
   const std::uint64_t next = exchange().launched();
   while (!in_flight_.empty() && in_flight_.front().sequence + depth() <= next) {
-    exchange().wait_for(in_flight_.front().sequence + 1);
+    exchange().waiter().wait_for(in_flight_.front().sequence + 1);
     collect();
   }
 }
@@ -26,7 +37,8 @@ void Outbound::expect(std::uint64_t sequence, std::int64_t iteration) {
 }
 
 void Outbound::collect() {
-  const std::uint64_t finished = exchange().finished();
+  const std::uint64_t finished = exchange().waiter().finished();
+  exchange().waiter().poll();  // An aborted collective ends too, with wrong results.
   const std::byte* value = nullptr;
   for (; !in_flight_.empty() && in_flight_.front().sequence < finished; in_flight_.pop_front()) {
     value = host_slot(in_flight_.front().sequence % depth());

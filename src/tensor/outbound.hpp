@@ -14,6 +14,8 @@ class Outbound final : public PortStorage {
   Outbound(std::shared_ptr<Exchange> exchange, const std::string& name, std::size_t bytes,
            int depth);
 
+  std::byte* use(ledger::Range part, Access access) override;
+
   Publication publication() const;
   /// Frees the slot of the next iteration.
   void make_room();

@@ -33,9 +33,7 @@ PortStorage::PortStorage(std::shared_ptr<Exchange> exchange, const char* kind,
       address_{address_of<std::byte>(*buffer_)},
       ring_{cuda::make_pinned(depth_ * slot_bytes_)} {}
 
-PortStorage::~PortStorage() {
-  cuda::clean_up_on(exchange_->device().ordinal(), [this] { exchange_->wait_for(in_use_until_); });
-}
+PortStorage::~PortStorage() { exchange_->waiter().outlast(in_use_until_); }
 
 std::string PortStorage::title() const {
   return name().empty() ? fmt::format("an unnamed {} of {}", kind_, ledger::format_bytes(bytes()))

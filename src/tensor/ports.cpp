@@ -18,7 +18,7 @@ void await_results(Outbound& ring, const char* what) {
     const HostCall scope{ring.exchange().device(), what};
     due = ring.due();
   }
-  ring.exchange().wait_for(due);
+  ring.exchange().waiter().wait_for(due);
 }
 
 }  // namespace

@@ -82,6 +82,10 @@ struct Event {
   std::uint32_t result = 0;  ///< The call's CUresult.
   std::uint32_t flags = 0;
   std::uint32_t allowed = 0;  ///< Rules that the caller has waived, as rules::bit() numbers them.
+  /// In process only, and not saved. A part of a step that may run any number of times, such as a
+  /// branch's arm, or 0; and a number that is new each time that the part is entered.
+  std::uint32_t part = 0;
+  std::uint32_t visit = 0;
   std::uint64_t stream = no_stream;
   std::uint64_t handle = 0;
   std::uint64_t address = 0;

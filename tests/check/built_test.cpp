@@ -184,3 +184,31 @@ TEST_CASE("two lists of operations are compared on evidence") {
   CHECK(compare({plain}, {launch("_Z1kPfl", {3 * buffer, 1})}) == "error changing-address:1");
   CHECK(compare({plain, base}, {plain}) == "error changing-work:2");
 }
+
+TEST_CASE("arms and loops are compared only with themselves") {
+  const auto in_part = [](std::uint32_t part, std::uint32_t visit, float value) {
+    Event call = launch("_Z1kPfd", {buffer, std::bit_cast<std::uint64_t>(double{value})}, 5);
+    call.part = part;
+    call.visit = visit;
+    return call;
+  };
+  const auto verdict = [&](const std::function<std::vector<Event>(std::uint32_t)>& step) {
+    Run run;
+    for (std::uint32_t i = 0; i < 6; ++i) run.step(step(i));
+    return run.verdict();
+  };
+  // One line serves two arms in turn, and then the step itself.
+  CHECK(verdict([&](std::uint32_t i) {
+          return std::vector{in_part(1 + i % 2, i, static_cast<float>(i % 2)), in_part(0, 0, 9)};
+        }).empty());
+  const auto loop = [&](std::uint32_t passes, float stride) {
+    std::vector<Event> calls;
+    calls.reserve(passes + 1);
+    for (std::uint32_t k = 0; k <= passes; ++k) calls.push_back(in_part(1, k, 1 + stride * k));
+    return calls;
+  };
+  CHECK(verdict([&](std::uint32_t i) { return loop(i, 0); }).empty());
+  CHECK(verdict([&](std::uint32_t i) { return loop(i, 1); }) == "error frozen-value:5");
+  CHECK(verdict([&](std::uint32_t i) { return std::vector(1 + i % 2, in_part(1, i, 1)); }) ==
+        "error changing-work:5");
+}

@@ -1,4 +1,4 @@
-stepgraph_add_test(plan-tests
+stepgraph_add_test(plan-tests SOME_ALONE
   SOURCES
     file_test.cpp frame_book_test.cpp history_test.cpp placement_test.cpp ranges_test.cpp
     settings_test.cpp
@@ -8,7 +8,7 @@ if(STEPGRAPH_HOST_ONLY)
 endif()
 
 stepgraph_add_test(library-tests
-  SOURCES comparison_test.cpp failure_text_test.cpp mode_test.cpp view_test.cpp
+  SOURCES accord_test.cpp comparison_test.cpp failure_text_test.cpp mode_test.cpp view_test.cpp
   LIBRARIES stepgraph::stepgraph)
 
 add_library(stepgraph_test_kernels STATIC kernels.cu)
@@ -16,16 +16,19 @@ stepgraph_configure_target(stepgraph_test_kernels)
 target_include_directories(stepgraph_test_kernels PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(stepgraph_test_kernels PUBLIC stepgraph::stepgraph)
 
-stepgraph_add_test(library-gpu-tests GPU
+stepgraph_add_test(library-gpu-tests GPU SOME_ALONE
   SOURCES
-    audit_test.cpp device_test.cpp failure_test.cpp fork_test.cpp ops_test.cpp pause_test.cpp
-    pool_test.cpp ports_test.cpp random_test.cpp samples_test.cpp snapshot_test.cpp speed_test.cpp
-    steady_test.cpp step_test.cpp thrust_test.cu verify_test.cpp
+    audit_test.cpp branch_test.cpp break_test.cpp deadline_test.cpp device_test.cpp
+    failure_test.cpp fork_test.cpp ops_test.cpp pause_test.cpp pool_test.cpp ports_test.cpp
+    random_test.cpp samples_test.cpp snapshot_test.cpp speed_test.cpp steady_test.cpp step_test.cpp
+    thrust_test.cu variant_test.cpp verify_test.cpp
   LIBRARIES stepgraph_test_kernels)
-add_dependencies(library-gpu-tests sample-loop sample-offload)
+add_dependencies(library-gpu-tests
+  sample-branch sample-break sample-buckets sample-deadline sample-loop sample-offload)
 
 # These look for their own lines in reports. A tail call would drop such a frame.
-stepgraph_add_test(hazard-gpu-tests GPU SOURCES hazard_test.cpp LIBRARIES stepgraph_test_kernels)
+stepgraph_add_test(hazard-gpu-tests GPU SOME_ALONE
+  SOURCES hazard_test.cpp LIBRARIES stepgraph_test_kernels)
 set_source_files_properties(hazard_test.cpp PROPERTIES COMPILE_OPTIONS "-g1;-O0")
 
 stepgraph_add_test(two-gpu-tests GPU SOURCES two_gpu_test.cpp LIBRARIES stepgraph_test_kernels)

@@ -318,6 +318,31 @@ TEST_CASE("forbid_sync finds a wait in the loop and lets the ports be") {
   CHECK(step.state().iteration == 31);
 }
 
+TEST_CASE("work on the outer stream inside a branch is escaped-work") {
+  Rig rig;
+  rig.fires("escaped-work", [&](sg::Frame& f) {
+    cudaStream_t outer = f.stream();
+    f.run_if(every(f, 2), [&] { HAZARD(raw_add(rig.other.data(), 1, outer)); });
+  });
+  rig.stays_quiet([&](sg::Frame& f) {
+    f.run_if(every(f, 2), [&] { raw_add(rig.other.data(), 1, f.stream()); });
+  });
+}
+
+TEST_CASE("a host counter in a loop on the device is frozen-value") {
+  Rig rig;
+  const auto loop = [&](sg::Frame& f, float stride) {
+    const auto left = f.full<int>({1}, 3);
+    float pass = 1;
+    f.run_while(left, [&] {
+      HAZARD(raw_add(rig.other.data(), pass += stride, f.stream()));
+      f.launch(kernel::count_down, 1, 1, left);
+    });
+  };
+  rig.fires("frozen-value", [&](sg::Frame& f) { loop(f, 1); });
+  rig.stays_quiet([&](sg::Frame& f) { loop(f, 0); });
+}
+
 TEST_CASE("the watcher attaches 100 times while another thread replays", "[alone]") {
   Rig trainer;
   sg::Step training = trainer.make([](sg::Frame&) {});

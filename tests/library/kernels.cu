@@ -38,10 +38,22 @@ __global__ void count_wrong(int* wrong, const int* batch, int size, const std::i
   if (threadIdx.x == 0 && *scalar != *iteration) atomicAdd(wrong, 1);
 }
 
-__global__ void stay_busy(int microseconds) {
+__global__ void is_multiple(int* flag, const std::int64_t* iteration, int period) {
+  *flag = *iteration % period == 0 ? 1 : 0;
+}
+
+__global__ void count_down(int* counter) { --*counter; }
+
+__global__ void trap() { __trap(); }
+
+__device__ void spin(int microseconds) {
   for (const auto began = nanoseconds(); nanoseconds() - began < microseconds * 1000ULL;) {
   }
 }
+
+__global__ void stay_busy(int microseconds) { spin(microseconds); }
+
+__global__ void sleep_if(const int* flag, int microseconds) { spin(*flag != 0 ? microseconds : 0); }
 
 __global__ void wait_for_host(const volatile int* flag) {
   for (const auto began = nanoseconds(); *flag == 0 && nanoseconds() - began < 10'000'000'000;) {
@@ -55,6 +67,10 @@ void (*const kernel::add_scaled)(float*, const float*, const float*) = ::add_sca
 void (*const kernel::log_iteration)(std::int64_t*, const std::int64_t*) = ::log_iteration;
 void (*const kernel::count_wrong)(int*, const int*, int, const std::int64_t*,
                                   const std::int64_t*) = ::count_wrong;
+void (*const kernel::is_multiple)(int*, const std::int64_t*, int) = ::is_multiple;
+void (*const kernel::count_down)(int*) = ::count_down;
+void (*const kernel::sleep_if)(const int*, int) = ::sleep_if;
+void (*const kernel::trap)() = ::trap;
 void (*const kernel::apply)(Update) = ::apply;
 void (*const kernel::sleep)(int) = ::stay_busy;
 void (*const kernel::wait_for_host)(const volatile int*) = ::wait_for_host;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 #include <stepgraph/stepgraph.hpp>
 #include <string>
 #include <vector>
@@ -25,6 +26,11 @@ extern void (*const log_iteration)(std::int64_t* log, const std::int64_t* iterat
 /// `*iteration`.
 extern void (*const count_wrong)(int* wrong, const int* batch, int size, const std::int64_t* scalar,
                                  const std::int64_t* iteration);
+/// `*flag` says whether `*iteration` is a multiple of `period`.
+extern void (*const is_multiple)(int* flag, const std::int64_t* iteration, int period);
+extern void (*const count_down)(int* counter);
+extern void (*const sleep_if)(const int* flag, int microseconds);
+extern void (*const trap)();
 extern void (*const sleep)(int microseconds);
 /// Gives up after ten seconds.
 extern void (*const wait_for_host)(const volatile int* flag);
@@ -63,6 +69,20 @@ inline sg::ContextOptions with_allocator(const std::string& settings) {
 
 inline void run(sg::Step& step, int times) {
   for (int i = 0; i < times; ++i) step.run();
+}
+
+/// A temporary that says whether the iteration is a multiple of `period`.
+inline sg::Tensor<int> every(sg::Frame& f, int period) {
+  auto flag = f.empty<int>({1});
+  f.launch(kernel::is_multiple, 1, 1, flag, f.iteration(), period);
+  return flag;
+}
+
+/// Options under which any warning fails the run.
+inline sg::StepOptions strictly(sg::Mode mode = sg::Mode::replay) {
+  sg::StepOptions options = in_mode(mode);
+  options.on_warning = [](const std::string& text) { throw std::logic_error{text}; };
+  return options;
 }
 
 /// Keeps warnings, in place of printing them.

@@ -1,10 +1,28 @@
 #include "support/catch.hpp"
 #include "support/program.hpp"
 
-TEST_CASE("the samples run", "[program]") {
-  const auto [name, result] = GENERATE(table<std::string, std::string>(
-      {{"sample-loop", "w = 3.00"}, {"sample-offload", "after 100 steps and 10 pauses: 100"}}));
-  const Outcome outcome = run_command(program(name));
+namespace {
+
+void check_sample(const std::string& name, const std::string& result) {
+  const Outcome outcome = run_command(program("sample-" + name));
   CHECK(outcome.exit_code == 0);
   CHECK_THAT(outcome.output, mentions(result) && !mentions("warning"));
+}
+
+}  // namespace
+
+TEST_CASE("the samples of the loop and the pool run", "[program]") {
+  check_sample("loop", "w = 3.00");
+  check_sample("offload", "after 100 steps and 10 pauses: 100");
+}
+
+TEST_CASE("the samples of variants and branches and breaks run", "[program]") {
+  check_sample("buckets", "4 graphs; the last length was 80");
+  check_sample("branch", "weight 99, skipped 1");
+  check_sample("break", "2 segments; weight 0.25");
+}
+
+TEST_CASE("the sample of a deadline runs", "[program]") {
+  check_sample("deadline",
+               "iteration 7 of 'step' has not ended in 1 s; the GPU is in section 'back");
 }

@@ -49,7 +49,7 @@ void** import_slot(const link_map& library, const char* symbol) {
   // glibc has made these addresses absolute.
   const auto* symbols = reinterpret_cast<const ElfW(Sym)*>(entry(DT_SYMTAB));
   const auto* names = reinterpret_cast<const char*>(entry(DT_STRTAB));
-  if (entry(DT_SYMTAB) < library.l_addr) return nullptr;
+  if (!symbols || !names || entry(DT_SYMTAB) < library.l_addr) return nullptr;
   for (const auto& [table, size] : {std::pair{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}}) {
     const std::span relocations{reinterpret_cast<const ElfW(Rela)*>(entry(table)),
                                 entry(size) / sizeof(ElfW(Rela))};

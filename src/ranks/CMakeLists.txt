@@ -1,0 +1,23 @@
+stepgraph_add_layer(rendezvous
+  SOURCES channel.cpp hub.cpp launcher.cpp socket.cpp
+  LIBRARIES Threads::Threads)
+if(STEPGRAPH_HOST_ONLY)
+  return()
+endif()
+
+stepgraph_add_layer(ranks
+  SOURCES communicator.cpp group.cpp nccl.cpp
+  LIBRARIES stepgraph stepgraph_rendezvous)
+add_library(stepgraph::ranks ALIAS stepgraph_ranks)
+
+find_path(STEPGRAPH_NCCL_INCLUDE_DIR nccl.h HINTS ENV NCCL_HOME ${CUDAToolkit_INCLUDE_DIRS}
+          PATH_SUFFIXES include)
+find_library(STEPGRAPH_NCCL_LIBRARY nccl HINTS ENV NCCL_HOME ${CUDAToolkit_LIBRARY_DIR}
+             PATH_SUFFIXES lib)
+if(STEPGRAPH_NCCL_INCLUDE_DIR AND STEPGRAPH_NCCL_LIBRARY)
+  target_compile_definitions(stepgraph_ranks PRIVATE STEPGRAPH_HAS_NCCL)
+  target_include_directories(stepgraph_ranks SYSTEM PRIVATE ${STEPGRAPH_NCCL_INCLUDE_DIR})
+  target_link_libraries(stepgraph_ranks PRIVATE ${STEPGRAPH_NCCL_LIBRARY})
+else()
+  message(STATUS "NCCL was not found (set NCCL_HOME): only one rank, or a fake world, will run")
+endif()

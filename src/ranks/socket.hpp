@@ -1,0 +1,49 @@
+// Messages over TCP.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace stepgraph::ranks {
+
+/// A verb, and its arguments. On the wire: its size in bytes, then each part's size and bytes.
+/// Sizes are 32 bits, little-endian.
+using Message = std::vector<std::string>;
+
+/// How often a thread that waits on sockets looks at the clock, and at whether it should stop.
+inline constexpr std::chrono::milliseconds tick{20};
+
+class Socket {
+ public:
+  Socket() = default;
+  Socket(Socket&& other) noexcept;
+  Socket& operator=(Socket&& other) noexcept;
+  ~Socket();
+
+  /// Port 0 takes any. Throws RankError.
+  static Socket listen(int port, bool loopback_only);
+  /// A closed socket if nothing answers now; `why` then says what went wrong.
+  static Socket connect(const std::string& host, int port, std::string& why);
+
+  explicit operator bool() const { return descriptor_ >= 0; }
+  int descriptor() const { return descriptor_; }
+  int port() const;
+  /// A closed socket if nobody is waiting.
+  Socket accept() const;
+
+  /// A failure shows at the other end, and in `receive`.
+  void send(const Message& message) const;
+  /// Returns the messages that have arrived, without waiting. It closes the socket once the other
+  /// end has, or has sent something that is no message of at most `most_bytes`.
+  std::vector<Message> receive(std::size_t most_bytes);
+
+ private:
+  explicit Socket(int descriptor);
+
+  int descriptor_ = -1;
+  std::string arrived_;
+};
+
+}  // namespace stepgraph::ranks

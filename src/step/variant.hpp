@@ -1,0 +1,74 @@
+#pragma once
+
+#include <optional>
+
+#include "step/executor.hpp"
+#include "step/validator.hpp"
+
+namespace stepgraph::detail {
+
+/// One key of a Step: which phase it is in, and its graph. Calls need the device's turn, and the
+/// device to be current.
+class Variant {
+ public:
+  Variant(Core& core, const Key& key);
+  Variant(const Variant&) = delete;
+  Variant& operator=(const Variant&) = delete;
+  /// Waits for its iterations, whatever the deadline.
+  ~Variant();
+
+  void run();
+  void audit();
+  void verify(double tolerance);
+  /// Waits for its iterations.
+  void wait() const;
+
+  const Key& key() const { return executor_.key(); }
+  /// Null while it has no graph.
+  const Recording* recording() const { return recording_ ? &*recording_ : nullptr; }
+
+ private:
+  Device& device() const { return core_.device(); }
+  bool has_graph() const { return !executable_.empty(); }
+  const ledger::Layout* plan() const { return plan_ ? &*plan_ : nullptr; }
+  const Recording& live() const;
+  /// Has the ranks agree that they all do this now.
+  void announce(const char* verb);
+  /// Runs `work`, which captures, and has the ranks agree on its outcome. If it fails, this cleans
+  /// up, and falls back if it may.
+  template <class Work>
+  void guard_capture(const Work& work);
+  void settle_with_ranks(const AuditSchedule& schedule, bool had_graph);
+
+  void run_eagerly();
+  void replay();
+
+  void capture_first();
+  void recapture();
+  /// Returns the fresh capture, unless the step has fallen back.
+  std::optional<Recording> audit_graph();
+  Recording capture(const ledger::Layout* plan);
+  Recording capture_watched();
+  /// Plans again after a capture that strayed from the plan. Returns whether that saves memory.
+  bool replan(const Recording& recording);
+  void install(Recording recording);
+
+  /// Returns false if the policy is to fall back, which it has then done.
+  bool tolerate(Findings findings, bool body_ran);
+  /// Falls back if recapture cannot be right for this body, and says whether it did.
+  bool refuse_recapture(bool body_ran);
+  void fall_back(const std::string& cause, bool body_ran);
+  void drop_graph();
+
+  Core& core_;
+  Executor executor_;
+  Validator validator_;
+  int warm_ups_done_ = 0;
+  std::uint64_t read_epoch_ = 0;
+  std::optional<ledger::Layout> warm_up_layout_;
+  std::optional<ledger::Layout> plan_;
+  std::optional<Recording> recording_;
+  Executable executable_;
+};
+
+}  // namespace stepgraph::detail

@@ -1,0 +1,26 @@
+#include "ranks/rig.hpp"
+
+TEST_CASE("a fake rank acts as if every rank held its data") {
+  sg::Context gpu;
+  sg::Communicator ranks{gpu, sg::World::fake(4, 2)};
+  const auto whole = gpu.empty<int>({8});
+  const auto part = gpu.empty<int>({2});
+  sg::Step step{gpu,
+                [&](sg::Frame& f) {
+                  sg::iota(f, whole);
+                  ranks.overlap(f).all_reduce(whole);
+                  ranks.reduce_scatter(f, part, whole);
+                  ranks.all_gather(f, whole, part);
+                },
+                strictly()};
+  run(step, 6);
+  step.audit();
+  CHECK(gpu.download(whole) == std::vector{4, 5, 4, 5, 4, 5, 4, 5});
+  CHECK(ranks.gather("x") == std::vector<std::string>(4, "x"));
+  CHECK_THROWS_WITH(ranks.all_gather(gpu, whole, whole), mentions("need a tensor of 32"));
+  CHECK_THROWS_WITH(ranks.broadcast(gpu, whole, 4), mentions("no rank 4"));
+
+  sg::Step branching{
+      gpu, [&](sg::Frame& f) { f.run_if(every(f, 1), [&] { ranks.all_reduce(f, part); }); }};
+  CHECK_THROWS_WITH(branching.run(), mentions("cannot be inside a branch"));
+}

@@ -1,0 +1,85 @@
+#include <optional>
+
+#include "ranks/channel.hpp"
+#include "ranks/nccl.hpp"
+#include "ranks/rig.hpp"
+
+namespace {
+
+/// Ends with `ranks` destroyed before the step whose graph uses it.
+void use_every_collective(sg::Context& gpu, std::optional<sg::Communicator>& holder) {
+  sg::Communicator& ranks = holder.value();  // NOLINT(bugprone-unchecked-optional-access)
+  const auto own = static_cast<float>(ranks.rank() + 1);
+  const auto total = gpu.zeros<float>({1});
+  const auto whole = gpu.zeros<float>({2});
+  sg::Step step{gpu,
+                [&](sg::Frame& f) {
+                  const auto grad = f.full<float>({1}, own);
+                  sg::Overlap overlap = ranks.overlap(f);
+                  overlap.all_reduce(grad);
+                  for (int i = 0; i < 8; ++i) f.zeros<float>({mebibyte / 4});
+                  overlap.join();
+                  f.launch(kernel::add_scaled, 1, 1, total, grad, nullptr);
+
+                  const auto part = f.empty<float>({1});
+                  ranks.reduce_scatter(f, part, f.constant({own, 10 * own}), sg::Reduce::max);
+                  ranks.all_gather(f, whole, part);
+                  for (int i = 0; i < 8; ++i) f.zeros<float>({mebibyte / 4});
+                },
+                strictly()};
+  run(step, 6);
+  step.audit();
+  CHECK(step.stats().arena_bytes < 2 * mebibyte);  // Collectives do not hold up reuse.
+  for (const std::string& tag : gpu.tags()) gpu.pause(tag);
+  for (const std::string& tag : gpu.tags()) gpu.resume(tag);
+  run(step, 2);
+  step.verify();
+  CHECK(step.stats().replays == 5);
+  CHECK(scalar(gpu, total) == 27);
+  CHECK(gpu.download(whole) == std::vector{2.F, 20.F});
+
+  sg::fill(gpu, total, own);
+  ranks.broadcast(gpu, total, 1);
+  CHECK(scalar(gpu, total) == 2);
+  step.run();
+  holder.reset();
+  CHECK_THROWS_WITH(step.run(), mentions("a Communicator that is gone"));
+  CHECK(scalar(gpu, total) == 5);
+}
+
+}  // namespace
+
+TEST_CASE("rank: own communicator", "[.rank]") {
+  sg::Context gpu;
+  std::optional<sg::Communicator> ranks{std::in_place, gpu, sg::World::from_environment()};
+  use_every_collective(gpu, ranks);
+}
+TEST_CASE("two ranks replay every collective across a pause") {
+  check_both_pass("rank: own communicator");
+}
+
+TEST_CASE("rank: borrowed communicator", "[.rank]") {
+  namespace nccl = sg::ranks::nccl;
+  const sg::World world = sg::World::from_environment();
+  sg::Context gpu;
+  REQUIRE(cudaSetDevice(0) == cudaSuccess);
+  const std::string id = sg::ranks::Channel{world, sg::Seconds{30}}
+                             .gather(world.rank == 0 ? nccl::make_id() : "")
+                             .at(0);
+  ncclComm* own = nccl::create(id, world.rank, world.size);
+  std::optional<sg::Communicator> ranks{std::in_place, gpu, own};
+  use_every_collective(gpu, ranks);
+  REQUIRE(own != nullptr);
+  nccl::destroy(own);  // It would hang if the step still had its graph.
+}
+TEST_CASE("two ranks bring their own communicator") {
+  check_both_pass("rank: borrowed communicator");
+}
+
+TEST_CASE("the sample of ranks runs alone and as two") {
+  CHECK(run_command(program("sample-ranks")).output == "rank 0 of 1: w = 1.00\n");
+  for (const Outcome& outcome : run_two_ranks(program("sample-ranks"))) {
+    CHECK(outcome.exit_code == 0);
+    CHECK_THAT(outcome.output, mentions("of 2: w = 1.50") && !mentions("warning"));
+  }
+}
