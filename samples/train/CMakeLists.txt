@@ -1,5 +1,8 @@
 add_library(stepgraph_train_host STATIC
-  batches.cpp config.cpp corpus.cpp mapped_file.cpp monitor.cpp options.cpp)
+  batches.cpp config.cpp corpus.cpp mapped_file.cpp monitor.cpp options.cpp parameters.cpp
+  restart/boundary.cpp restart/checkpoint.cpp restart/crc32.cpp restart/descriptor.cpp
+  restart/locked_file.cpp restart/metrics.cpp restart/pretrained.cpp restart/safetensors.cpp
+  restart/keeper.cpp)
 stepgraph_configure_target(stepgraph_train_host)
 target_include_directories(stepgraph_train_host PUBLIC .)
 target_compile_definitions(stepgraph_train_host PRIVATE STEPGRAPH_VERSION="${PROJECT_VERSION}")
@@ -9,7 +12,7 @@ if(STEPGRAPH_HOST_ONLY)
 endif()
 
 add_library(stepgraph_train_model STATIC
-  gpt.cpp parameters.cpp
+  gpt.cpp
   layers/adamw.cu layers/attention_backward.cu layers/attention_forward.cu layers/bias.cu
   layers/classifier.cu layers/embedding.cu layers/gelu.cu layers/linear.cpp layers/norm.cu
   layers/sampler.cu)

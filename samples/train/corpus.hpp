@@ -30,6 +30,8 @@ class Corpus {
   std::int64_t size() const { return static_cast<std::int64_t>(tokens_.size() / token_bytes_); }
   int vocabulary() const { return vocabulary_; }
   bool is_text() const { return token_bytes_ == 1; }
+  /// For text, the byte that each id stands for.
+  const std::string& alphabet() const { return alphabet_; }
 
   /// Fills `ids` from position `first` on. Throws for an id past the vocabulary.
   void read(std::int64_t first, std::span<int> ids) const;

@@ -26,16 +26,20 @@ class LibraryDriver {
     options.mode = options_.mode == "eager" ? sg::Mode::eager : sg::Mode::replay;
     options.seed = options_.seed;
     options.validation.enabled = options_.checks;
-    return {gpu_, [body = std::move(body)](sg::Frame& f) { body(f, f.iteration(), f.random()); },
-            options};
+    return {gpu_, [body = std::move(body)](sg::Frame& f) { body(f, f.random()); }, options};
   }
 
   void run(sg::Step& training, bool is_last) const {
     is_last&& options_.verify ? training.verify() : training.run();
   }
 
+  /// For use before the weights are trusted.
+  void audit(sg::Step& training) const {
+    if (options_.checks) training.audit();
+  }
+
   MemoryFigures finish(sg::Step& training) const {
-    if (options_.checks) training.audit();  // Before the weights are trusted.
+    audit(training);
     if (!options_.plan.empty()) training.write_plan(options_.plan);
     if (!options_.dot.empty()) training.write_dot(options_.dot);
     return {gpu_.memory().live_peak_bytes, gpu_.memory().reserved_bytes,
@@ -64,6 +68,8 @@ class PlainDriver {
   }
 
   static void run(plain::Step& training, bool /*is_last*/) { training.run(); }
+  /// A graph captured by hand has nothing that could check it.
+  static void audit(plain::Step& /*training*/) {}
 
   MemoryFigures finish(const plain::Step& /*training*/) const {
     return {gpu_.memory().live_peak_bytes + runtime_.live_peak_bytes(),

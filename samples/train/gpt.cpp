@@ -76,8 +76,7 @@ class Gpt::Pass {
   Floats master(const Parameter& p) const { return p.in(model_.state_.weights); }
   Halves rounded(const Parameter& p) const { return p.in(model_.state_.rounded_weights); }
   Floats partials(const Parameter& p) const {
-    return partials_.slice(p.offset / partial_columns,
-                           (p.offset + p.shape.size()) / partial_columns);
+    return partials_.slice(p.offset / partial_columns, (p.offset + p.size()) / partial_columns);
   }
   Dropout dropout(int site) const {
     return random_ ? Dropout{config_.dropout, random_->split(site)} : Dropout{};
@@ -130,18 +129,34 @@ Gpt::Gpt(sg::Context& gpu, const Config& config, std::uint64_t seed)
              gpu.empty<Bf16>({parameters_.size}, {"bf16 weights", weights_tag}),
              gpu.zeros<float>({parameters_.size}, {"gradients", gradients_tag}),
              gpu.zeros<float>({parameters_.size}, {"AdamW mean", optimizer_tag}),
-             gpu.zeros<float>({parameters_.size}, {"AdamW variance", optimizer_tag})} {
+             gpu.zeros<float>({parameters_.size}, {"AdamW variance", optimizer_tag}),
+             gpu.zeros<std::int64_t>({1}, {"AdamW updates", optimizer_tag})} {
   using Role = Parameter::Role;
-  for (const Parameter& parameter : parameters_.all) {
+  for (const Parameter& parameter : parameters_.unpadded()) {
     const Floats values = parameter.in(state_.weights);
     if (parameter.role == Role::gain) sg::fill(gpu, values, 1);
-    if (parameter.shape.rank() == 1) continue;
+    if (parameter.is_vector()) continue;
     // Each block adds to the residual stream twice, and those additions start out small together.
     const double share = parameter.role == Role::residual_weight ? 2. * config.layers : 1.;
     sg::normal(gpu, values, sg::Random::from_seed(seed).split(parameter.offset), 0,
                static_cast<float>(0.02 / std::sqrt(share)));
   }
   sg::cast(gpu, state_.rounded_weights, state_.weights);
+}
+
+ModelState Gpt::download(sg::Context& gpu) const {
+  return {gpu.download(state_.weights), gpu.download(state_.mean), gpu.download(state_.variance),
+          gpu.download(state_.updates).front()};
+}
+
+void Gpt::upload(sg::Context& gpu, const ModelState& from) {
+  if (!from.weights.empty()) {
+    gpu.upload(state_.weights, from.weights);
+    sg::cast(gpu, state_.rounded_weights, state_.weights);
+  }
+  if (!from.mean.empty()) gpu.upload(state_.mean, from.mean);
+  if (!from.variance.empty()) gpu.upload(state_.variance, from.variance);
+  sg::fill(gpu, state_.updates, from.updates);
 }
 
 Floats Gpt::backpropagate(sg::Queue& q, const Ids& batch, sg::Random random) {
@@ -157,9 +172,8 @@ Floats Gpt::backpropagate(sg::Queue& q, const Ids& batch, sg::Random random) {
   return sg::sum(q, losses);
 }
 
-void Gpt::update(sg::Queue& q, const Recipe& recipe, const Floats& rate,
-                 const sg::Tensor<std::int64_t>& iteration) {
-  adamw(q, state_, parameters_.vector_size, recipe, rate, iteration);
+void Gpt::update(sg::Queue& q, const Recipe& recipe, const Floats& rate) {
+  adamw(q, state_, parameters_.vector_size, recipe, rate);
 }
 
 Floats Gpt::evaluate(sg::Queue& q, const Ids& micro_batch) {

@@ -4,6 +4,7 @@
 
 #include "layers/layers.hpp"
 #include "parameters.hpp"
+#include "restart/state.hpp"
 
 namespace train {
 
@@ -19,13 +20,16 @@ class Gpt {
 
   const Parameters& parameters() const { return parameters_; }
   const OptimizerState& state() const { return state_; }
+  ModelState download(sg::Context& gpu) const;
+  /// An empty array leaves that part as it is.
+  void upload(sg::Context& gpu, const ModelState& from);
 
   /// `batch` is `[micro-batches, 2, tokens]`. Leaves the gradients of the mean loss in `state()`,
   /// and returns that loss. Micro-batch m draws its masks from `random.split(m).split(n)`, where n
   /// counts the dropouts in forward order.
   Floats backpropagate(sg::Queue& q, const Ids& batch, sg::Random random);
-  void update(sg::Queue& q, const Recipe& recipe, const Floats& rate,
-              const sg::Tensor<std::int64_t>& iteration);
+  /// Applies the gradients, and counts that in `state().updates`.
+  void update(sg::Queue& q, const Recipe& recipe, const Floats& rate);
 
   /// The mean loss of one micro-batch, without dropout.
   Floats evaluate(sg::Queue& q, const Ids& micro_batch);

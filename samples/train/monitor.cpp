@@ -27,8 +27,14 @@ double tokens_per_second(const Options& options, double ms_per_step) {
 
 }  // namespace
 
-Monitor::Monitor(const Options& options, Clock::time_point process_start)
-    : options_{options}, process_start_{process_start}, window_start_{Clock::now()} {}
+Monitor::Monitor(const Options& options, Clock::time_point process_start, const Progress& start)
+    : options_{options},
+      process_start_{process_start},
+      window_start_{Clock::now()},
+      first_step_{start.step},
+      window_first_{start.step},
+      losses_{start.losses},
+      metrics_{options.metrics, start.step} {}
 
 bool Monitor::wants_validation(std::int64_t done) const {
   return done == options_.recipe.steps ||
@@ -37,8 +43,8 @@ bool Monitor::wants_validation(std::int64_t done) const {
 
 bool Monitor::ends_window(std::int64_t done) const {
   const std::int64_t window = std::clamp<std::int64_t>(options_.recipe.steps / 10, 1, 50);
-  return done == opening_steps || done % window == 0 || done % options_.log_every == 0 ||
-         wants_validation(done);
+  return done == first_step_ + opening_steps || done % window == 0 ||
+         done % options_.log_every == 0 || wants_validation(done);
 }
 
 void Monitor::add_loss(std::int64_t step, float loss) {
@@ -46,31 +52,36 @@ void Monitor::add_loss(std::int64_t step, float loss) {
     throw std::runtime_error{
         fmt::format("the loss is {} at step {}; try a lower --learning-rate", loss, step + 1)};
   }
-  loss_total_ += loss;
-  ++loss_count_;
+  if (step % options_.log_every == 0) losses_ = {.best_validation = losses_.best_validation};
+  losses_.sum += loss;
+  ++losses_.count;
+  window_losses_.push_back(loss);
 }
 
 void Monitor::end_window(std::int64_t done, Clock::time_point now) {
   const double ms = std::chrono::duration<double, std::milli>{now - window_start_}.count() /
                     static_cast<double>(done - window_first_);
-  if (window_first_ >= opening_steps) {
+  if (window_first_ >= first_step_ + opening_steps) {
     window_ms_.push_back(ms);
     steady_seconds_ += std::chrono::duration<double>{now - window_start_}.count();
   } else {
     opening_ms_ = ms;
     first_replay_seconds_ = std::chrono::duration<double>{now - process_start_}.count();
   }
+  for (std::int64_t step = window_first_; const float loss : window_losses_) {
+    metrics_.add_step(step + 1, loss, options_.recipe.rate_at(step), ms);
+    ++step;
+  }
+  metrics_.flush();
+  window_losses_.clear();
   window_first_ = done;
   window_start_ = now;
 
   const std::int64_t steps = options_.recipe.steps;
   if (done % options_.log_every != 0 && done != steps) return;
-  train_loss_ = loss_total_ / static_cast<double>(loss_count_);
-  loss_total_ = 0;
-  loss_count_ = 0;
   const std::int64_t left = std::llround(static_cast<double>(steps - done) * ms / 1e3);
   fmt::print("step {:>{}}/{}  loss {:.4f}  {:.3f} ms/step  {:.0f} tokens/s  {}:{:02}:{:02} left\n",
-             done, fmt::formatted_size("{}", steps), steps, train_loss_, ms,
+             done, fmt::formatted_size("{}", steps), steps, train_loss(), ms,
              tokens_per_second(options_, ms), left / 3600, left / 60 % 60, left % 60);
   std::fflush(stdout);
 }
@@ -80,10 +91,17 @@ void Monitor::add_validation(std::int64_t done, double loss) {
     throw std::runtime_error{fmt::format("the validation loss is {} at step {}", loss, done)};
   }
   val_loss_ = loss;
-  best_val_loss_ = std::min(loss, best_val_loss_.value_or(loss));
+  losses_.best_validation = std::min(loss, losses_.best_validation.value_or(loss));
+  metrics_.add_validation(done, loss);
+  metrics_.flush();
   fmt::print("step {}  validation loss {:.4f}\n", done, loss);
   std::fflush(stdout);
   restart_clock();
+}
+
+const Losses& Monitor::settle() {
+  metrics_.sync();
+  return losses_;
 }
 
 double Monitor::ms_per_step() const {
@@ -94,7 +112,7 @@ double Monitor::ms_per_step() const {
 }
 
 void Monitor::finish(std::span<const float> weights, const MemoryFigures& memory) const {
-  const double best = best_val_loss_.value_or(val_loss_);
+  const double best = losses_.best_validation.value_or(val_loss_);
   fmt::print("{} in {} mode: {:.3f} ms/step, validation loss {:.4f} (best {:.4f})\n",
              options_.preset, options_.mode, ms_per_step(), val_loss_, best);
   if (options_.summary.empty()) return;
@@ -105,7 +123,7 @@ void Monitor::finish(std::span<const float> weights, const MemoryFigures& memory
                                        {"ms_per_step", ms_per_step()},
                                        {"tokens_per_s", tokens_per_second(options_, ms_per_step())},
                                        {"first_replay_s", first_replay_seconds_},
-                                       {"train_loss", train_loss_},
+                                       {"train_loss", train_loss()},
                                        {"val_loss", val_loss_},
                                        {"best_val_loss", best},
                                        {"weights_hash", hash_of(weights)},

@@ -1,13 +1,14 @@
-// Progress lines, timing, and the summary of a run.
+// Progress lines, timing, metrics, and the summary of a run.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "options.hpp"
+#include "restart/metrics.hpp"
+#include "restart/state.hpp"
 
 namespace train {
 
@@ -27,7 +28,7 @@ class Monitor {
   static constexpr std::int64_t opening_steps = 4;
 
   /// `options` must outlive the monitor.
-  Monitor(const Options& options, Clock::time_point process_start);
+  Monitor(const Options& options, Clock::time_point process_start, const Progress& start = {});
 
   /// These take the number of steps done so far.
   bool ends_window(std::int64_t done) const;
@@ -40,25 +41,30 @@ class Monitor {
   /// Leaves the time since the last window's end out of the next one.
   void restart_clock(Clock::time_point now = Clock::now()) { window_start_ = now; }
 
+  /// What a checkpoint keeps of this. The metrics so far are on disk when it returns.
+  const Losses& settle();
+
   /// The median over the steady windows, or over all in a run too short to have any.
   double ms_per_step() const;
   /// Prints the closing line, and writes the summary file if one was asked for.
   void finish(std::span<const float> weights, const MemoryFigures& memory) const;
 
  private:
+  double train_loss() const { return losses_.sum / static_cast<double>(losses_.count); }
+
   const Options& options_;
   Clock::time_point process_start_;
   Clock::time_point window_start_;
-  std::int64_t window_first_ = 0;
+  std::int64_t first_step_;
+  std::int64_t window_first_;
+  std::vector<float> window_losses_;
   double opening_ms_ = 0;
   double first_replay_seconds_ = 0;
   std::vector<double> window_ms_;
   double steady_seconds_ = 0;
-  double loss_total_ = 0;
-  std::int64_t loss_count_ = 0;
-  double train_loss_ = 0;
+  Losses losses_;
   double val_loss_ = 0;
-  std::optional<double> best_val_loss_;
+  Metrics metrics_;
 };
 
 }  // namespace train

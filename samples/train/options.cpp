@@ -42,6 +42,26 @@ CLI::Validator writable() {
           ""};
 }
 
+/// A slip on the command line must not let one output replace a checkpoint or an input.
+void require_separate_files(const Options& options) {
+  const std::pair<const char*, std::string> files[] = {{"--data", options.data},
+                                                       {"--init-from", options.init_from},
+                                                       {"--checkpoint", options.checkpoint},
+                                                       {"--metrics", options.metrics},
+                                                       {"--summary", options.summary},
+                                                       {"--dot", options.dot},
+                                                       {"--plan", options.plan}};
+  std::map<std::filesystem::path, const char*> flags;
+  for (const auto& [flag, path] : files) {
+    std::error_code error;
+    if (path.empty() || std::filesystem::is_other(path, error)) continue;
+    const auto real = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
+    if (const auto [other, is_new] = flags.emplace(real, flag); !is_new && !error) {
+      throw CLI::ValidationError{fmt::format("{} and {} are both {}", other->second, flag, path)};
+    }
+  }
+}
+
 }  // namespace
 
 std::variant<Options, int> parse_options(int argc, const char* const* argv) {
@@ -102,6 +122,15 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   with_default("--temperature", options.temperature, "Of the sample; 0 takes the likeliest token")
       ->check(between(0, 1e3));
   with_default("--device", options.device, "The GPU to use")->check(between(0, 255));
+  file("--checkpoint", options.checkpoint, "Save the run: on a period, on a signal and at the end")
+      ->check(writable());
+  with_default("--checkpoint-every", options.checkpoint_every, "Steps in that period; 0: none")
+      ->check(between(0, many));
+  app.add_flag("--resume", options.resume, "Go on from the checkpoint, if it exists yet");
+  app.add_option("--init-from", options.init_from,
+                 "Start from a Hugging Face GPT-2; makes gpt2 the default preset")
+      ->type_name("PATH");
+  file("--metrics", options.metrics, "Write each step's loss as JSON Lines")->check(writable());
   file("--summary", options.summary, "Write the run's figures as JSON")->check(writable());
   file("--dot", options.dot, "Write the training graph for Graphviz")->check(writable());
   file("--plan", options.plan, "Write a picture of its temporaries, as SVG")->check(writable());
@@ -130,6 +159,12 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
       require(flag, options.mode == "graph" && steps.value_or(4) >= 4,
               "--mode graph, and 4 steps or more");
     }
+    for (const char* flag : {"--resume", "--checkpoint-every"}) {
+      require(flag, !options.checkpoint.empty(), "--checkpoint");
+    }
+    require("--init-from", !options.init_from.empty(), "a path");
+    if (!options.init_from.empty() && app.count("--preset") == 0) options.preset = "gpt2";
+    require_separate_files(options);
     require("--verify", options.mode != "plain-graph", "--mode graph or eager");
     require("--profile-ranks", !options.snapshot_path.empty(), "--record-memory-history");
   } catch (const CLI::ParseError& error) {

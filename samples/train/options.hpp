@@ -28,6 +28,11 @@ struct Options {
   int sample_tokens = 0;
   std::string prompt;
   float temperature = 0.8F;
+  std::string checkpoint;
+  std::int64_t checkpoint_every = 1000;
+  bool resume = false;
+  std::string init_from;
+  std::string metrics;
   std::string summary;
   std::string dot;
   std::string plan;

@@ -2,17 +2,18 @@
 
 namespace train {
 
-Parameters::Parameters(const Config& config) {
+Parameters::Parameters(const Config& config) : vocabulary{config.vocabulary} {
   using Role = Parameter::Role;
   const std::int64_t width = config.width;
   // A block has two norms, of two vectors each, and biases of 3, 1, 4 and 1 times the width.
   vector_size = size = (13 * config.layers + 2) * width;
   std::int64_t next_vector = 0;
 
-  const auto add = [&](const std::string& name, Role role, const sg::Shape& shape) {
-    std::int64_t& next = shape.rank() == 1 ? next_vector : size;
-    all.push_back({name, role, shape, next});
-    next += shape.size();
+  const auto add = [&](const std::string& name, Role role,
+                       const std::vector<std::int64_t>& extents) {
+    std::int64_t& next = extents.size() == 1 ? next_vector : size;
+    all.push_back({name, role, extents, next});
+    next += all.back().size();
     return all.back();
   };
   const auto norm = [&](const std::string& name) {
@@ -34,6 +35,14 @@ Parameters::Parameters(const Config& config) {
          linear(prefix + ".mlp.c_proj", Role::residual_weight, width, 4 * width)});
   }
   final_norm = norm("ln_f");
+}
+
+std::vector<Parameter> Parameters::unpadded() const {
+  std::vector<Parameter> result = all;
+  for (Parameter& parameter : result) {
+    if (parameter.name == tokens.name) parameter.extents[0] = vocabulary;
+  }
+  return result;
 }
 
 }  // namespace train

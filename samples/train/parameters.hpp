@@ -5,26 +5,26 @@
 #include <string>
 #include <vector>
 
-#include <stepgraph/stepgraph.hpp>
-
 #include "config.hpp"
 
 namespace train {
-
-namespace sg = stepgraph;
 
 struct Parameter {
   enum class Role { embedding, weight, residual_weight, gain, bias };
 
   std::string name;
   Role role = Role::bias;
-  sg::Shape shape;
+  std::vector<std::int64_t> extents;  ///< One or two.
   std::int64_t offset = 0;
 
+  bool is_vector() const { return extents.size() == 1; }
+  std::int64_t size() const { return is_vector() ? extents[0] : extents[0] * extents[1]; }
+
   /// This parameter's part of a flat array: of weights, of gradients, or of their bf16 copy.
-  template <class T>
-  sg::Tensor<T> in(const sg::Tensor<T>& flat) const {
-    return flat.slice(offset, offset + shape.size()).reshape(shape);
+  template <class Tensor>
+  Tensor in(const Tensor& flat) const {
+    const Tensor part = flat.slice(offset, offset + size());
+    return is_vector() ? part : part.reshape({extents[0], extents[1]});
   }
 };
 
@@ -47,6 +47,10 @@ struct BlockParameters {
 struct Parameters {
   explicit Parameters(const Config& config);
 
+  /// `all`, less the token embedding's rows past the vocabulary. Those are zero, and stay so
+  /// because they get no gradient, so files leave them out.
+  std::vector<Parameter> unpadded() const;
+
   Parameter tokens;  ///< Also the classifier's weight.
   Parameter positions;
   std::vector<BlockParameters> blocks;
@@ -55,6 +59,7 @@ struct Parameters {
   std::vector<Parameter> all;
   std::int64_t vector_size = 0;
   std::int64_t size = 0;
+  std::int64_t vocabulary = 0;
 };
 
 }  // namespace train

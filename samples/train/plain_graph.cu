@@ -101,19 +101,25 @@ std::vector<Output::Result> Output::flush() {
 Step::Step(Runtime& runtime, Body body, std::uint64_t seed)
     : runtime_{runtime},
       body_{std::move(body)},
-      state_{runtime.constant<std::int64_t>({0, static_cast<std::int64_t>(seed)}, "step state")} {}
+      state_{runtime.empty<std::int64_t>({2}, "step state")} {
+  restore({0, seed});
+}
+
+void Step::restore(const sg::StepState& state) {
+  sg::assign(runtime_, state_, {state.iteration, static_cast<std::int64_t>(state.seed)});
+  host_state_ = state;
+}
 
 void Step::issue() {
-  body_(runtime_, state_[0],
-        sg::Random{reinterpret_cast<const sg::StepState*>(state_.data())}.split(0));
+  body_(runtime_, sg::Random{reinterpret_cast<const sg::StepState*>(state_.data())}.split(0));
   runtime_.launch(count_iteration, 1, 1, state_[0]);
   outputs_ = std::exchange(runtime_.written(), {});
 }
 
 void Step::run() {
   cudaStream_t stream = runtime_.stream();
-  if (iteration_ < warm_up) issue();
-  if (iteration_ == warm_up) {
+  if (runs_ < warm_up) issue();
+  if (runs_ == warm_up) {
     check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
     issue();
     cudaGraph_t graph = nullptr;
@@ -124,8 +130,9 @@ void Step::run() {
     executable_.reset(executable, cudaGraphExecDestroy);
   }
   if (executable_) check(cudaGraphLaunch(executable_.get(), stream));
-  for (Output* output : outputs_) output->read_back(iteration_);
-  ++iteration_;
+  for (Output* output : outputs_) output->read_back(host_state_.iteration);
+  ++host_state_.iteration;
+  ++runs_;
 }
 
 }  // namespace train::plain

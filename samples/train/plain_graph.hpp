@@ -110,12 +110,15 @@ class Output {
 /// Three eager iterations, then one capture, then replays.
 class Step {
  public:
-  /// Gets the queue, the iteration counter on the device, and the step's random numbers.
-  using Body = std::function<void(sg::Queue&, const sg::Tensor<std::int64_t>&, sg::Random)>;
+  /// Gets the queue and the step's random numbers.
+  using Body = std::function<void(sg::Queue&, sg::Random)>;
 
   Step(Runtime& runtime, Body body, std::uint64_t seed);
 
   void run();
+
+  sg::StepState state() const { return host_state_; }
+  void restore(const sg::StepState& state);
 
  private:
   void issue();
@@ -123,7 +126,8 @@ class Step {
   Runtime& runtime_;
   Body body_;
   sg::Tensor<std::int64_t> state_;
-  std::int64_t iteration_ = 0;
+  sg::StepState host_state_;
+  std::int64_t runs_ = 0;
   std::vector<Output*> outputs_;
   std::shared_ptr<CUgraphExec_st> executable_;
 };

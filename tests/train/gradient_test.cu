@@ -103,7 +103,7 @@ TEST_CASE("the loss and every gradient of a replayed step match the float64 refe
   for (const Parameter& parameter : model.parameters().all) {
     // Queries, keys and values are judged apart, so that a large one cannot hide a small one.
     const int parts = parameter.name.ends_with("c_attn.weight") ? 3 : 1;
-    const std::int64_t size = parameter.shape.size() / parts;
+    const std::int64_t size = parameter.size() / parts;
     for (int part = 0; part < parts; ++part) {
       const double error = relative_error(&grads[parameter.offset + part * size],
                                           &weights.at(parameter.name).grads[part * size], size);
@@ -125,7 +125,8 @@ TEST_CASE("the update matches clipped AdamW in float64") {
   std::vector<double> mean(weights.size());
   std::vector<double> variance(weights.size());
   sg::Value<float> rate{gpu};
-  sg::Step step{gpu, [&](sg::Frame& f) { model.update(f, recipe, rate.tensor(), f.iteration()); }};
+  sg::Step step{gpu, [&](sg::Frame& f) { model.update(f, recipe, rate.tensor()); }};
+  step.restore({1000, 0});  // The bias correction counts updates, not iterations.
 
   for (int t = 1; t <= 8; ++t) {
     sg::normal(gpu, state.grads, sg::Random::from_seed(t), 0, t % 2 == 0 ? 1 : 1e-3F);
@@ -144,6 +145,7 @@ TEST_CASE("the update matches clipped AdamW in float64") {
                     (std::sqrt(variance[i] / (1 - std::pow(0.99, t))) + 1e-8);
     }
   }
+  CHECK(gpu.download(state.updates).front() == 8);
   const std::vector<float> actual = gpu.download(state.weights);
   CHECK(relative_error(actual.data(), weights.data(), std::ssize(weights)) < 1e-4);
   CHECK(static_cast<float>(gpu.download(state.rounded_weights)[99]) ==

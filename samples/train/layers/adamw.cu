@@ -11,7 +11,7 @@ constexpr float epsilon = 1e-8F;
 
 __global__ void adamw_kernel(float* weights, Bf16* rounded_weights, float* mean, float* variance,
                              const float* grads, const float* grad_norm, const float* rate,
-                             const std::int64_t* iteration, std::int64_t size,
+                             const std::int64_t* earlier_updates, std::int64_t size,
                              std::int64_t undecayed, float beta1, float beta2, float weight_decay,
                              float clip_norm) {
   const std::int64_t at = (std::int64_t{blockIdx.x} * threads + threadIdx.x) * 4;
@@ -21,7 +21,7 @@ __global__ void adamw_kernel(float* weights, Bf16* rounded_weights, float* mean,
   Four m = Four::load(mean + at);
   Four v = Four::load(variance + at);
 
-  const auto updates = static_cast<float>(*iteration + 1);
+  const auto updates = static_cast<float>(*earlier_updates + 1);
   const float step_size = *rate / (1 - exp2f(updates * log2f(beta1)));
   const float unbias = rsqrtf(1 - exp2f(updates * log2f(beta2)));
   const float clip = fminf(1, clip_norm / (*grad_norm + 1e-6F));
@@ -38,15 +38,18 @@ __global__ void adamw_kernel(float* weights, Bf16* rounded_weights, float* mean,
   v.store(variance + at);
 }
 
+__global__ void count_update(std::int64_t* updates) { ++*updates; }
+
 }  // namespace
 
 void adamw(sg::Queue& q, const OptimizerState& state, std::int64_t undecayed, const Recipe& recipe,
-           const Floats& rate, const sg::Tensor<std::int64_t>& iteration) {
+           const Floats& rate) {
   const std::int64_t size = state.weights.size();
   q.launch(adamw_kernel, blocks_for(size, threads * 4), threads, state.weights,
            state.rounded_weights, state.mean, state.variance, state.grads, sg::norm(q, state.grads),
-           rate, iteration, size, undecayed, recipe.beta1, recipe.beta2, recipe.weight_decay,
+           rate, state.updates, size, undecayed, recipe.beta1, recipe.beta2, recipe.weight_decay,
            recipe.clip_norm);
+  q.launch(count_update, 1, 1, state.updates);
 }
 
 }  // namespace train

@@ -108,10 +108,11 @@ struct OptimizerState {
   Floats grads;
   Floats mean;
   Floats variance;
+  sg::Tensor<std::int64_t> updates;  ///< Those applied so far, for the bias correction.
 };
 /// Clips the gradients by their norm, and updates every weight. The first `undecayed` do not decay.
 void adamw(sg::Queue& q, const OptimizerState& state, std::int64_t undecayed, const Recipe& recipe,
-           const Floats& rate, const sg::Tensor<std::int64_t>& iteration);
+           const Floats& rate);
 
 // linear.cpp
 /// Matrix products through cuBLASLt, with fp32 sums. Weights are `[out, in]`.

@@ -1,0 +1,186 @@
+#include "restart/checkpoint.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <cstring>
+#include <stdexcept>
+
+#include "parameters.hpp"
+
+namespace train {
+namespace {
+
+constexpr const char* format_name = "stepgraph-train";
+constexpr const char* format_version = "1";
+constexpr const char* checksum_name = "crc32";
+
+struct Group {
+  const char* prefix;
+  std::vector<float> ModelState::* array;
+};
+constexpr Group groups[] = {{"weights.", &ModelState::weights},
+                            {"mean.", &ModelState::mean},
+                            {"variance.", &ModelState::variance}};
+
+/// Of all the ids, or of evenly spaced runs of them where reading all would delay each start.
+std::uint32_t fingerprint(const Corpus& corpus) {
+  constexpr std::int64_t runs = 256;
+  constexpr std::int64_t run_length = 65536;
+  const std::int64_t stride = std::max(run_length, corpus.size() / runs);
+  std::vector<int> ids;
+  std::uint32_t crc = 0;
+  for (std::int64_t first = 0; first < std::min(corpus.size(), runs * stride); first += stride) {
+    ids.resize(std::min(run_length, corpus.size() - first));
+    corpus.read(first, ids);
+    crc = crc32(bytes_of(ids), crc);
+  }
+  return crc;
+}
+
+/// The shortest text that reads back as the same number.
+std::string text(auto number) { return fmt::format("{}", number); }
+
+const std::string& field(const Safetensors& file, const std::string& key) {
+  const auto found = file.metadata().find(key);
+  if (found == file.metadata().end()) file.refuse(fmt::format("its metadata has no '{}'", key));
+  return found->second;
+}
+
+template <class Number>
+void read_number(const Safetensors& file, const std::string& key, Number& number) {
+  const std::string& digits = field(file, key);
+  const char* end = digits.data() + digits.size();
+  const auto result = std::from_chars(digits.data(), end, number);
+  const bool is_negative_count = std::is_integral_v<Number> && digits.starts_with('-');
+  if (result.ec != std::errc{} || result.ptr != end || is_negative_count) {
+    file.refuse(fmt::format("its '{}' cannot be '{:.40}'", key, digits));
+  }
+}
+
+/// The version comes first, because a later one may be checked in another way.
+void require_intact(const Safetensors& file) {
+  if (!file.metadata().contains("format") || field(file, "format") != format_name) {
+    file.refuse("it is not a checkpoint of stepgraph-train; for GPT-2 weights, see --init-from");
+  }
+  if (field(file, "version") != format_version) {
+    file.refuse(fmt::format("its format version is {:.40}, and this release reads version {}",
+                            field(file, "version"), format_version));
+  }
+  const std::array computed{crc32(file.bytes().first(file.bytes().size() - 4))};
+  if (!std::ranges::equal(file.tensor(checksum_name, {4}).bytes, bytes_of(computed))) {
+    file.refuse("it is damaged: its checksum does not match its contents");
+  }
+}
+
+std::vector<std::string> differences(const Safetensors& file, const Metadata& wanted) {
+  std::vector<std::string> found;
+  for (const auto& [key, value] : wanted) {
+    const std::string& stored = field(file, key);
+    if (stored == value) continue;
+    found.push_back(key == "alphabet"
+                        ? "the alphabet differs"
+                        : fmt::format("{} was {:.40} and is now {}", key, stored, value));
+  }
+  return found;
+}
+
+}  // namespace
+
+RunDescription::RunDescription(const Options& options, const Corpus& corpus)
+    : config{options.config},
+      identity{{"layers", text(config.layers)},
+               {"heads", text(config.heads)},
+               {"width", text(config.width)},
+               {"context", text(config.context)},
+               {"vocabulary", text(config.vocabulary)},
+               {"alphabet", fmt::format("{:02x}", fmt::join(bytes_of(corpus.alphabet()), ""))},
+               {"data_tokens", text(corpus.size())},
+               {"data_crc32", fmt::format("{:08x}", fingerprint(corpus))},
+               {"seed", text(options.seed)}},
+      recipe{{"steps", text(options.recipe.steps)},
+             {"sequences_per_step", text(config.batch * options.recipe.micro_batches)},
+             {"learning_rate", text(options.recipe.peak_rate)},
+             {"warmup_steps", text(options.recipe.warm_up_steps)},
+             {"dropout", text(config.dropout)}} {}
+
+void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpoint& checkpoint) {
+  const Progress& progress = checkpoint.progress;
+  Metadata metadata{{"format", format_name},
+                    {"version", format_version},
+                    {"step", text(progress.step)},
+                    {"updates", text(checkpoint.model.updates)},
+                    {"random_iteration", text(progress.random_iteration)},
+                    {"random_seed", text(progress.random_seed)},
+                    {"loss_sum", text(progress.losses.sum)},
+                    {"loss_count", text(progress.losses.count)}};
+  if (const auto best = progress.losses.best_validation) metadata["best_val_loss"] = text(*best);
+  metadata.insert(run.identity.begin(), run.identity.end());
+  metadata.insert(run.recipe.begin(), run.recipe.end());
+
+  const Parameters parameters{run.config};
+  std::vector<StoredTensor> tensors;
+  for (const Group& group : groups) {
+    const std::vector<float>& flat = checkpoint.model.*group.array;
+    if (std::ssize(flat) != parameters.size) throw std::logic_error{"a checkpoint is incomplete"};
+    for (const Parameter& parameter : parameters.unpadded()) {
+      const std::string name = group.prefix + parameter.name;
+      const auto values = std::span{flat}.subspan(parameter.offset, parameter.size());
+      if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+        throw std::runtime_error{fmt::format(
+            "'{}' is not finite after step {}, so no checkpoint is written", name, progress.step)};
+      }
+      tensors.push_back({name, "F32", parameter.extents, bytes_of(values)});
+    }
+  }
+
+  // As the last tensor, the checksum covers the header too.
+  std::array<std::uint32_t, 1> checksum{};
+  tensors.push_back({checksum_name, "U8", {4}, bytes_of(checksum)});
+  const std::string header = safetensors_header(metadata, tensors);
+  std::vector<Bytes> pieces{bytes_of(header)};
+  for (const StoredTensor& tensor : tensors) {
+    checksum[0] = crc32(pieces.back(), checksum[0]);
+    pieces.push_back(tensor.bytes);
+  }
+  file.replace(pieces);
+}
+
+Resumed read_checkpoint(const std::string& path, const RunDescription& run) {
+  const Safetensors file{path};
+  require_intact(file);
+  if (const auto found = differences(file, run.identity); !found.empty()) {
+    file.refuse(fmt::format("it belongs to another run: {}", fmt::join(found, "; ")));
+  }
+
+  Resumed resumed{{}, differences(file, run.recipe)};
+  ModelState& model = resumed.checkpoint.model;
+  Progress& progress = resumed.checkpoint.progress;
+  read_number(file, "step", progress.step);
+  read_number(file, "updates", model.updates);
+  read_number(file, "random_iteration", progress.random_iteration);
+  read_number(file, "random_seed", progress.random_seed);
+  read_number(file, "loss_sum", progress.losses.sum);
+  read_number(file, "loss_count", progress.losses.count);
+  if (file.metadata().contains("best_val_loss")) {
+    read_number(file, "best_val_loss", progress.losses.best_validation.emplace());
+  }
+
+  const Parameters parameters{run.config};
+  for (const Group& group : groups) {
+    std::vector<float>& flat = model.*group.array;
+    flat.resize(parameters.size);
+    for (const Parameter& parameter : parameters.unpadded()) {
+      const StoredTensor& tensor = file.tensor(group.prefix + parameter.name, parameter.extents);
+      if (tensor.dtype != "F32") file.refuse(fmt::format("'{}' is not F32", tensor.name));
+      std::memcpy(&flat[parameter.offset], tensor.bytes.data(), tensor.bytes.size());
+    }
+  }
+  return resumed;
+}
+
+}  // namespace train
