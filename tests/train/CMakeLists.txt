@@ -4,8 +4,28 @@ target_include_directories(stepgraph_reference PUBLIC ..)
 target_link_libraries(stepgraph_reference PUBLIC stepgraph_train_host)
 
 stepgraph_add_test(train-tests
-  SOURCES corpus_test.cpp recipe_test.cpp reference_test.cpp
-  LIBRARIES stepgraph_reference)
+  SOURCES checkpoint_test.cpp corpus_test.cpp interruption_test.cpp metrics_test.cpp
+          recipe_test.cpp reference_test.cpp safetensors_test.cpp
+  LIBRARIES stepgraph_reference nlohmann_json::nlohmann_json)
+
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+function(add_python_test name label script)
+  add_test(NAME ${name} COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 600)
+endfunction()
+
+# A program that a Python test runs.
+function(add_test_tool name source library)
+  stepgraph_add_program(${name} SOURCES ${source} LIBRARIES ${library})
+  target_include_directories(${name} PRIVATE ..)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
+endfunction()
+
+add_test_tool(train-files file_tool.cpp stepgraph_train_host)
+add_python_test("Python's safetensors opens a checkpoint" host
+                files_test.py checkpoint $<TARGET_FILE:train-files>)
+add_python_test("GPT-2's published weights load tensor by tensor" host
+                files_test.py published $<TARGET_FILE:train-files>)
 if(STEPGRAPH_HOST_ONLY)
   return()
 endif()
@@ -17,8 +37,14 @@ stepgraph_add_test(train-gpu-tests GPU
 add_dependencies(train-program-tests stepgraph-train)
 add_dependencies(train-gpu-tests stepgraph-check stepgraph-train)
 
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
-set(viewer_test "PyTorch's memory viewer reads the trainer's snapshot")
-add_test(NAME ${viewer_test} COMMAND Python3::Interpreter
-         ${CMAKE_CURRENT_SOURCE_DIR}/viewer_test.py $<TARGET_FILE:stepgraph-train>)
-set_tests_properties(${viewer_test} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
+add_test_tool(train-logits logits_tool.cpp stepgraph_train_model)
+set(trainer $<TARGET_FILE:stepgraph-train>)
+add_python_test("PyTorch's memory viewer reads the trainer's snapshot" gpu
+                viewer_test.py ${trainer})
+add_python_test("restarts: 20 SIGKILLs change no bit" gpu restart_test.py kills ${trainer})
+add_python_test("restarts: SIGTERM and SIGINT lose no step" gpu restart_test.py signals ${trainer})
+add_python_test("restarts: every mode resumes from another" gpu restart_test.py modes ${trainer})
+add_python_test("restarts: a refused checkpoint is left unchanged" gpu
+                restart_test.py refusals ${trainer})
+add_python_test("restarts: loss and logits match those of transformers" gpu
+                transformers_test.py seeded ${trainer} $<TARGET_FILE:train-logits>)

@@ -25,6 +25,10 @@ TEST_CASE("the trainer stops with one line that says why") {
       {"--steps 0", 2, "--steps"},
       {"--summary /no/such/folder/run.json", 2, "cannot write"},
       {"--data /no/such/file", 1, "/no/such/file: No such file"},
+      {"--resume", 2, "--resume needs --checkpoint"},
+      {"--checkpoint /no/such/folder/run", 2, "cannot write"},
+      {"--checkpoint run --metrics ./run", 2, "--checkpoint and --metrics are both"},
+      {"--init-from /no/such/model", 1, "a file of GPT-2 tokens"},
       {"--data /dev/null", 1, "not a file"},
       {"--prompt '\x01'", 1, "lacks byte 0x01"},
   }));

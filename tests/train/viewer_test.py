@@ -19,7 +19,7 @@ def skip(reason):
 def check(trainer, folder):
     flags = ["--steps", "30", "--val-batches", "5", "--offload-every", "20"]
     flags += ["--summary", "run.json", "--record-memory-history"]
-    run = subprocess.run([trainer, *flags], cwd=folder, capture_output=True, text=True)
+    run = subprocess.run([trainer, *flags], cwd=folder, capture_output=True, text=True, check=False)
     if "no usable GPU" in run.stderr:
         skip("no GPU")
     assert run.returncode == 0, run.stderr
