@@ -1,6 +1,8 @@
 // The two ways to drive the training loop: through stepgraph, and through bare CUDA calls.
 #pragma once
 
+#include <cstdio>
+
 #include "monitor.hpp"
 #include "options.hpp"
 #include "plain_graph.hpp"
@@ -40,8 +42,13 @@ class LibraryDriver {
 
   MemoryFigures finish(sg::Step& training) const {
     audit(training);
-    if (!options_.plan.empty()) training.write_plan(options_.plan);
-    if (!options_.dot.empty()) training.write_dot(options_.dot);
+    // A run that resumes at its last few steps ends before it captures.
+    if (training.stats().captures > 0) {
+      if (!options_.plan.empty()) training.write_plan(options_.plan);
+      if (!options_.dot.empty()) training.write_dot(options_.dot);
+    } else if (!options_.plan.empty() || !options_.dot.empty()) {
+      std::puts("note: no graph was captured, so --plan and --dot write nothing");
+    }
     return {gpu_.memory().live_peak_bytes, gpu_.memory().reserved_bytes,
             gpu_.memory().lasting_bytes};
   }

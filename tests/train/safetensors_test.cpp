@@ -69,7 +69,7 @@ TEST_CASE("a malformed safetensors header is refused with its cause") {
       {R"({"a":)" + tensor("[4]", "[0]") + "}", "'a' is no tensor"},
       {R"({"a":)" + tensor("[4]", "[4,0]") + "}", "do not fit"},
       {R"({"a":)" + tensor("[4294967296,4294967296]", "[0,0]") + "}", "do not fit"},
-      {R"({"a":)" + tensor("[5]", "[0,5]") + "}", "truncated: 'a'"},
+      {R"({"a":)" + tensor("[5]", "[0,5]") + "}", "truncated: it lacks at least 1 bytes"},
       {R"({"a":)" + tensor("[3]", "[0,3]") + "}", "bytes follow"},
       {R"({"a":)" + tensor("[3]", "[1,4]") + "}", "leave a gap"},
       {R"({"a":)" + four + R"(,"b":)" + four + "}", "overlap"}};

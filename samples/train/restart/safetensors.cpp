@@ -117,7 +117,9 @@ void Safetensors::read_header(Bytes header, Bytes data) {
       refuse(fmt::format("the offsets of '{}' do not fit its shape and its type, {}", name,
                          tensor.dtype));
     }
-    if (end > data.size()) refuse(fmt::format("it is truncated: '{}' ends past its end", name));
+    if (end > data.size()) {
+      refuse(fmt::format("it is truncated: it lacks at least {} bytes", end - data.size()));
+    }
     tensor.bytes = data.subspan(begin, end - begin);
     tensors_.emplace(name, std::move(tensor));
     ranges.emplace_back(begin, end);
