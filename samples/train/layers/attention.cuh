@@ -116,6 +116,7 @@ __device__ inline float fast_exp2(float x) {
 template <bool Transposed>
 __device__ void load_matrices(unsigned (&to)[4], const std::uint16_t* row) {
   const auto address = static_cast<unsigned>(__cvta_generic_to_shared(row));
+  // NOLINTNEXTLINE(bugprone-branch-clone): the check does not read the assembly.
   if constexpr (Transposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
