@@ -1,6 +1,8 @@
 // The two ways to drive the training loop: through stepgraph, and through bare CUDA calls.
 #pragma once
 
+#include <cstdio>
+
 #include "monitor.hpp"
 #include "options.hpp"
 #include "plain_graph.hpp"
@@ -26,18 +28,27 @@ class LibraryDriver {
     options.mode = options_.mode == "eager" ? sg::Mode::eager : sg::Mode::replay;
     options.seed = options_.seed;
     options.validation.enabled = options_.checks;
-    return {gpu_, [body = std::move(body)](sg::Frame& f) { body(f, f.iteration(), f.random()); },
-            options};
+    return {gpu_, [body = std::move(body)](sg::Frame& f) { body(f, f.random()); }, options};
   }
 
   void run(sg::Step& training, bool is_last) const {
     is_last&& options_.verify ? training.verify() : training.run();
   }
 
+  /// For use before the weights are trusted.
+  void audit(sg::Step& training) const {
+    if (options_.checks) training.audit();
+  }
+
   MemoryFigures finish(sg::Step& training) const {
-    if (options_.checks) training.audit();  // Before the weights are trusted.
-    if (!options_.plan.empty()) training.write_plan(options_.plan);
-    if (!options_.dot.empty()) training.write_dot(options_.dot);
+    audit(training);
+    // A run that resumes at its last few steps ends before it captures.
+    if (training.stats().captures > 0) {
+      if (!options_.plan.empty()) training.write_plan(options_.plan);
+      if (!options_.dot.empty()) training.write_dot(options_.dot);
+    } else if (!options_.plan.empty() || !options_.dot.empty()) {
+      std::puts("note: no graph was captured, so --plan and --dot write nothing");
+    }
     return {gpu_.memory().live_peak_bytes, gpu_.memory().reserved_bytes,
             gpu_.memory().lasting_bytes};
   }
@@ -64,6 +75,8 @@ class PlainDriver {
   }
 
   static void run(plain::Step& training, bool /*is_last*/) { training.run(); }
+  /// A graph captured by hand has nothing that could check it.
+  static void audit(plain::Step& /*training*/) {}
 
   MemoryFigures finish(const plain::Step& /*training*/) const {
     return {gpu_.memory().live_peak_bytes + runtime_.live_peak_bytes(),
