@@ -6,7 +6,8 @@ add_library(stepgraph_train_host STATIC
 stepgraph_configure_target(stepgraph_train_host)
 target_include_directories(stepgraph_train_host PUBLIC .)
 target_compile_definitions(stepgraph_train_host PRIVATE STEPGRAPH_VERSION="${PROJECT_VERSION}")
-target_link_libraries(stepgraph_train_host PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(stepgraph_train_host
+  PUBLIC stepgraph_rendezvous PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 if(STEPGRAPH_HOST_ONLY)
   return()
 endif()
@@ -21,8 +22,8 @@ target_link_libraries(stepgraph_train_model
   PUBLIC stepgraph::stepgraph stepgraph_train_host PRIVATE CUDA::cublasLt)
 
 stepgraph_add_program(stepgraph-train
-  SOURCES generate.cpp main.cpp plain_graph.cu
-  LIBRARIES stepgraph_train_model)
+  SOURCES generate.cpp main.cpp plain_graph.cu team.cpp
+  LIBRARIES stepgraph::ranks stepgraph_train_model)
 
 # The default corpus is the project's own text.
 file(GLOB_RECURSE corpus_parts

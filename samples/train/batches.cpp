@@ -9,11 +9,12 @@
 namespace train {
 
 Batches::Batches(const Corpus& corpus, const Config& config, int micro_batches, std::uint64_t seed,
-                 int most_validation_batches)
+                 int most_validation_batches, int rank)
     : corpus_{corpus},
       batch_{config.batch},
       context_{config.context},
       sequences_{batch_ * micro_batches},
+      first_sequence_{sequences_ * rank},
       seed_{seed},
       split_{corpus.size() - corpus.size() / 10} {
   const std::int64_t held_out = corpus.size() - split_;
@@ -37,6 +38,7 @@ void Batches::cut(std::int64_t sequence, std::int64_t first) {
 std::span<const int> Batches::training(std::int64_t step) {
   // The standard fixes this engine's output, but not that of its distributions.
   std::mt19937_64 random{seed_ * 0x9e3779b97f4a7c15U + static_cast<std::uint64_t>(step)};
+  random.discard(first_sequence_);
   for (std::int64_t sequence = 0; sequence < sequences_; ++sequence) {
     cut(sequence, static_cast<std::int64_t>(random() % (split_ - context_)));
   }

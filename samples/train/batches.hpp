@@ -16,9 +16,10 @@ class Batches {
  public:
   /// Throws if either part of the corpus is shorter than one sequence.
   Batches(const Corpus& corpus, const Config& config, int micro_batches, std::uint64_t seed,
-          int most_validation_batches);
+          int most_validation_batches, int rank = 0);
 
-  /// All the micro-batches of one step, from random places.
+  /// All of this rank's micro-batches of one step, from random places. Ranks take the step's
+  /// sequences in turn, as further micro-batches would.
   std::span<const int> training(std::int64_t step);
 
   /// Enough to cover the validation part once, unless that is more than was asked for.
@@ -33,6 +34,7 @@ class Batches {
   std::int64_t batch_;
   std::int64_t context_;
   std::int64_t sequences_;
+  std::int64_t first_sequence_;
   std::uint64_t seed_;
   std::int64_t split_;
   int validation_count_ = 0;

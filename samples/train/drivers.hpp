@@ -17,6 +17,7 @@ class LibraryDriver {
   using Input = sg::Input<int>;
   using Value = sg::Value<float>;
   using Output = sg::Output<float>;
+  using Step = sg::Step;
 
   LibraryDriver(sg::Context& gpu, const Options& options) : gpu_{gpu}, options_{options} {}
 
@@ -31,8 +32,11 @@ class LibraryDriver {
     return {gpu_, [body = std::move(body)](sg::Frame& f) { body(f, f.random()); }, options};
   }
 
+  static void section(sg::Queue& q, const char* name) { dynamic_cast<sg::Frame&>(q).section(name); }
+
   void run(sg::Step& training, bool is_last) const {
-    is_last&& options_.verify ? training.verify() : training.run();
+    if (is_last && options_.verify) return training.verify();
+    training.run();
   }
 
   /// For use before the weights are trusted.
@@ -64,6 +68,7 @@ class PlainDriver {
   using Input = plain::Input<int>;
   using Value = plain::Value;
   using Output = plain::Output;
+  using Step = plain::Step;
 
   PlainDriver(sg::Context& gpu, const Options& options)
       : gpu_{gpu}, runtime_{gpu}, seed_{options.seed} {}
@@ -74,6 +79,7 @@ class PlainDriver {
     return {runtime_, std::move(body), seed_};
   }
 
+  static void section(sg::Queue& /*q*/, const char* /*name*/) {}
   static void run(plain::Step& training, bool /*is_last*/) { training.run(); }
   /// A graph captured by hand has nothing that could check it.
   static void audit(plain::Step& /*training*/) {}

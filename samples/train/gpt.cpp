@@ -36,8 +36,9 @@ class Gpt::Pass {
   }
 
   /// `grad` starts as that of the logits.
-  void backward(Halves grad, Store store) {
+  void backward(Halves grad, Store store, const OnGradients& on_gradients) {
     const Parameters& p = model_.parameters_;
+    const Floats& grads = model_.state_.grads;
     store_ = store;
     partials_ = make_partials(q_, p.vector_size, ids_.size());
     grad = linear_backward(grad, std::move(last_.out), p.tokens);
@@ -54,13 +55,17 @@ class Gpt::Pass {
                              std::exchange(s.attended, {}), dropout(3 * layer + 1));
       bias_backward(q_, grad, partials(block.qkv.bias));
       grad = linear_backward(grad, std::move(s.before_attention.out), block.qkv.weight);
+      if (on_gradients) {  // A block's matrices lie together.
+        on_gradients(grads.slice(block.qkv.weight.offset,
+                                 block.down.weight.offset + block.down.weight.size()));
+      }
       grad = norm_backward(grad, s.before_attention, 3 * layer, block.attention_norm,
                            layer > 0 ? &p.blocks[layer - 1].down : nullptr);
     }
-    const Floats& grads = model_.state_.grads;
     sum_partials(q_, std::exchange(partials_, {}), grads.slice(0, p.vector_size), store);
     embed_backward(q_, ids_, residual_grad_, dropout(0), p.tokens.in(grads), p.positions.in(grads),
                    store);
+    if (on_gradients) on_gradients(grads.slice(0, p.blocks.front().qkv.weight.offset));
   }
 
  private:
@@ -159,21 +164,24 @@ void Gpt::upload(sg::Context& gpu, const ModelState& from) {
   sg::fill(gpu, state_.updates, from.updates);
 }
 
-Floats Gpt::backpropagate(sg::Queue& q, const Ids& batch, sg::Random random) {
+Floats Gpt::backpropagate(sg::Queue& q, const Ids& batch, sg::Random random, int rank,
+                          const OnGradients& on_gradients) {
   const std::int64_t micro_batches = batch.shape()[0];
   const auto losses = q.empty<float>({micro_batches, batch.shape()[2]}, "losses");
   const auto token_count = q.full<std::int64_t>({1}, losses.size(), "token count");
   for (std::int64_t m = 0; m < micro_batches; ++m) {
-    Pass pass{*this, q, batch[m][0], random.split(m)};
+    Pass pass{*this, q, batch[m][0], random.split(rank * micro_batches + m)};
     Halves logits = pass.forward();
     cross_entropy(q, logits, batch[m][1], config_.vocabulary, token_count, losses[m], true);
-    pass.backward(std::move(logits), m == 0 ? Store::replace : Store::add);
+    pass.backward(std::move(logits), m == 0 ? Store::replace : Store::add,
+                  m + 1 == micro_batches ? on_gradients : OnGradients{});
   }
   return sg::sum(q, losses);
 }
 
-void Gpt::update(sg::Queue& q, const Recipe& recipe, const Floats& rate) {
-  adamw(q, state_, parameters_.vector_size, recipe, rate);
+void Gpt::update(sg::Queue& q, const Recipe& recipe, const Floats& rate,
+                 const Floats& reported_norm) {
+  adamw(q, state_, parameters_.vector_size, recipe, rate, reported_norm);
 }
 
 Floats Gpt::evaluate(sg::Queue& q, const Ids& micro_batch) {

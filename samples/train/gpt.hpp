@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "layers/layers.hpp"
@@ -24,12 +25,17 @@ class Gpt {
   /// An empty array leaves that part as it is.
   void upload(sg::Context& gpu, const ModelState& from);
 
+  /// Is given each part of the gradients as soon as the work that completes it is queued.
+  using OnGradients = std::function<void(const Floats&)>;
+
   /// `batch` is `[micro-batches, 2, tokens]`. Leaves the gradients of the mean loss in `state()`,
-  /// and returns that loss. Micro-batch m draws its masks from `random.split(m).split(n)`, where n
-  /// counts the dropouts in forward order.
-  Floats backpropagate(sg::Queue& q, const Ids& batch, sg::Random random);
-  /// Applies the gradients, and counts that in `state().updates`.
-  void update(sg::Queue& q, const Recipe& recipe, const Floats& rate);
+  /// and returns that loss. Micro-batch m, counted over all ranks, draws its masks from
+  /// `random.split(m).split(n)`, where n counts the dropouts in forward order.
+  Floats backpropagate(sg::Queue& q, const Ids& batch, sg::Random random, int rank = 0,
+                       const OnGradients& on_gradients = {});
+  /// Applies the gradients if they are finite, and counts that in `state().updates`.
+  void update(sg::Queue& q, const Recipe& recipe, const Floats& rate,
+              const Floats& reported_norm = {});
 
   /// The mean loss of one micro-batch, without dropout.
   Floats evaluate(sg::Queue& q, const Ids& micro_batch);

@@ -12,7 +12,14 @@
 namespace train {
 namespace {
 
-/// FNV-1a over 32-bit words, with a rotation so that high bits reach low ones.
+double tokens_per_second(const Options& options, double ms_per_step) {
+  return 1e3 * options.config.context * static_cast<double>(options.sequences_per_step()) /
+         ms_per_step;
+}
+
+}  // namespace
+
+// FNV-1a over 32-bit words, with a rotation so that high bits reach low ones.
 std::string hash_of(std::span<const float> weights) {
   std::uint64_t hash = 0xcbf29ce484222325U;
   for (const float weight : weights) {
@@ -20,12 +27,6 @@ std::string hash_of(std::span<const float> weights) {
   }
   return fmt::format("{:016x}", hash);
 }
-
-double tokens_per_second(const Options& options, double ms_per_step) {
-  return 1e3 * options.config.tokens() * options.recipe.micro_batches / ms_per_step;
-}
-
-}  // namespace
 
 Monitor::Monitor(const Options& options, Clock::time_point process_start, const Progress& start)
     : options_{options},
@@ -47,15 +48,24 @@ bool Monitor::ends_window(std::int64_t done) const {
          done % options_.log_every == 0 || wants_validation(done);
 }
 
-void Monitor::add_loss(std::int64_t step, float loss) {
-  if (!std::isfinite(loss)) {
-    throw std::runtime_error{
-        fmt::format("the loss is {} at step {}; try a lower --learning-rate", loss, step + 1)};
-  }
+void Monitor::add_loss(std::int64_t step, float loss, float gradient_norm) {
   if (step % options_.log_every == 0) losses_ = {.best_validation = losses_.best_validation};
-  losses_.sum += loss;
-  ++losses_.count;
-  window_losses_.push_back(loss);
+  const bool skipped = !std::isfinite(gradient_norm);
+  window_losses_.push_back(skipped ? NAN : loss);
+  skips_in_a_row_ = skipped ? skips_in_a_row_ + 1 : 0;
+  if (!skipped) {
+    losses_.sum += loss;
+    ++losses_.count;
+    return;
+  }
+  ++skips_;
+  if (skips_in_a_row_ == std::min(most_skips_in_a_row, options_.recipe.steps)) {
+    throw std::runtime_error{fmt::format(
+        "every update from step {} to {} was skipped, because no gradient was finite; try a lower "
+        "--learning-rate",
+        step + 2 - skips_in_a_row_, step + 1)};
+  }
+  fmt::print("step {}  skipped: its gradient is not finite\n", step + 1);
 }
 
 void Monitor::end_window(std::int64_t done, Clock::time_point now) {
@@ -122,6 +132,8 @@ void Monitor::finish(std::span<const float> weights, const MemoryFigures& memory
                                        {"parameters", weights.size()},
                                        {"ms_per_step", ms_per_step()},
                                        {"tokens_per_s", tokens_per_second(options_, ms_per_step())},
+                                       {"ranks", options_.world.size},
+                                       {"skipped_updates", skips_},
                                        {"first_replay_s", first_replay_seconds_},
                                        {"train_loss", train_loss()},
                                        {"val_loss", val_loss_},

@@ -12,6 +12,9 @@
 
 namespace train {
 
+/// Equal for equal bits.
+std::string hash_of(std::span<const float> weights);
+
 struct MemoryFigures {
   std::size_t live_peak_bytes = 0;
   std::size_t reserved_bytes = 0;
@@ -27,6 +30,8 @@ class Monitor {
   /// The warm-up and the capture, which are not steady.
   static constexpr std::int64_t opening_steps = 4;
 
+  static constexpr std::int64_t most_skips_in_a_row = 25;
+
   /// `options` must outlive the monitor.
   Monitor(const Options& options, Clock::time_point process_start, const Progress& start = {});
 
@@ -34,8 +39,9 @@ class Monitor {
   bool ends_window(std::int64_t done) const;
   bool wants_validation(std::int64_t done) const;
 
-  /// Throws for a loss that is not finite.
-  void add_loss(std::int64_t step, float loss);
+  /// A `gradient_norm` that is not finite means a skipped update. Throws when none is being
+  /// applied.
+  void add_loss(std::int64_t step, float loss, float gradient_norm = 0);
   void end_window(std::int64_t done, Clock::time_point now = Clock::now());
   void add_validation(std::int64_t done, double loss);
   /// Leaves the time since the last window's end out of the next one.
@@ -62,6 +68,8 @@ class Monitor {
   double first_replay_seconds_ = 0;
   std::vector<double> window_ms_;
   double steady_seconds_ = 0;
+  std::int64_t skips_ = 0;
+  std::int64_t skips_in_a_row_ = 0;
   Losses losses_;
   double val_loss_ = 0;
   Metrics metrics_;

@@ -72,6 +72,8 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   std::optional<int> batch;
   std::optional<float> rate;
   bool records_history = false;
+  int fake_size = 0;
+  int fake_rank = 0;
   const std::map<std::string, Format> formats{{"auto", Format::automatic},
                                               {"text", Format::text},
                                               {"llm.c", Format::llmc},
@@ -121,7 +123,16 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   app.add_option("--prompt", options.prompt, "What the sample starts with");
   with_default("--temperature", options.temperature, "Of the sample; 0 takes the likeliest token")
       ->check(between(0, 1e3));
-  with_default("--device", options.device, "The GPU to use")->check(between(0, 255));
+  app.add_option("--device", options.device, "The GPU to use (default: by local rank)")
+      ->check(between(0, 255));
+  app.add_option("--deadline", options.deadline_s,
+                 "Seconds that a step or a rank may stall (default: 600 with ranks, else none)")
+      ->check(between(1e-3, 1e9));
+  app.add_option("--fake-world", fake_size, "Run one rank of this many alone, with a snapshot")
+      ->check(between(1, 1 << 20));
+  app.add_option("--fake-rank", fake_rank, "That rank (default: 0)")->check(between(0, 1 << 20));
+  app.add_option("--inject-nan", options.nan_step, "Spoil the last rank's gradient at this step")
+      ->check(between(1, many));
   file("--checkpoint", options.checkpoint, "Save the run: on a period, on a signal and at the end")
       ->check(writable());
   with_default("--checkpoint-every", options.checkpoint_every, "Steps in that period; 0: none")
@@ -150,6 +161,7 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
 
   try {
     app.parse(argc, argv);
+    records_history |= fake_size > 0;
     if (records_history && options.snapshot_path.empty()) options.snapshot_path = "snapshot.pickle";
     const auto require = [&](const char* flag, bool holds, const char* needed) {
       if (app.count(flag) > 0 && !holds)
@@ -167,6 +179,13 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
     require_separate_files(options);
     require("--verify", options.mode != "plain-graph", "--mode graph or eager");
     require("--profile-ranks", !options.snapshot_path.empty(), "--record-memory-history");
+    require("--fake-rank", fake_rank < fake_size, "a larger --fake-world");
+    require("--fake-world", options.checkpoint.empty(), "a run without --checkpoint");
+    options.world = fake_size > 0 ? stepgraph::World::fake(fake_size, fake_rank)
+                                  : stepgraph::World::from_environment();
+    const bool is_plain = options.mode == "plain-graph";
+    require("--deadline", !is_plain, "--mode graph or eager");
+    require("--mode", !is_plain || options.world.size == 1, "a single rank to be plain-graph");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
@@ -182,6 +201,12 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   options.recipe = preset.recipe;
   options.format = formats.at(format);
   if (options.data.empty()) options.data = default_corpus();
+  if (options.world.size > 1 && !options.deadline_s) options.deadline_s = 600;
+  if (options.world.is_fake) options.profile_ranks.clear();
+  if (!options.leads()) {
+    options.metrics = options.summary = options.dot = options.plan = "";
+    options.sample_tokens = 0;
+  }
   return options;
 }
 

@@ -7,6 +7,8 @@
 #include <variant>
 #include <vector>
 
+#include <stepgraph/world.hpp>
+
 #include "config.hpp"
 #include "corpus.hpp"
 
@@ -21,7 +23,10 @@ struct Options {
   Recipe recipe;
   std::string mode = "graph";
   std::uint64_t seed = 1;
-  int device = 0;
+  stepgraph::World world;
+  std::optional<int> device;
+  std::optional<double> deadline_s;
+  std::int64_t nan_step = 0;
   std::int64_t log_every = 100;
   std::int64_t validate_every = 250;
   int validation_batches = 200;
@@ -41,6 +46,12 @@ struct Options {
   std::int64_t offload_every = 0;
   std::string snapshot_path;  ///< Empty unless the memory history is to be recorded.
   std::vector<int> profile_ranks;
+
+  /// Whether this is the process that prints, and writes the run's files.
+  bool leads() const { return world.rank == 0 || world.is_fake; }
+  std::int64_t sequences_per_step() const {
+    return std::int64_t{config.batch} * recipe.micro_batches * world.size;
+  }
 };
 
 /// Returns the options, or an exit code after it has printed help, the version or an error.

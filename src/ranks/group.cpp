@@ -137,7 +137,7 @@ void Group::close(bool after_error) noexcept {
     }
   });
   nccl_ = nullptr;
-  channel_ = nullptr;
+  channel_.store(nullptr);
 }
 
 void Group::require_open() const {

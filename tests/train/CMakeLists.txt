@@ -48,3 +48,11 @@ add_python_test("restarts: a refused checkpoint is left unchanged" gpu
                 restart_test.py refusals ${trainer})
 add_python_test("restarts: loss and logits match those of transformers" gpu
                 transformers_test.py seeded ${trainer} $<TARGET_FILE:train-logits>)
+add_python_test("ranks: torchrun and mpirun match one rank at twice the batch" gpu
+                ranks_test.py launchers ${trainer})
+add_python_test("ranks: killing one ends the other trainer" gpu ranks_test.py killed ${trainer})
+add_python_test("ranks: a stopped job resumes at another world size" gpu
+                ranks_test.py world_size ${trainer})
+add_python_test("ranks: a fake rank writes its snapshot" gpu ranks_test.py fake ${trainer})
+add_python_test("the trainer skips exactly the update with a NaN" gpu
+                ranks_test.py skips ${trainer})

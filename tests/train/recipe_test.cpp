@@ -63,5 +63,14 @@ TEST_CASE("the time of a step is the median of steady windows") {
   monitor.end_window(24, start + milliseconds{5030});
   monitor.end_window(34, start + milliseconds{6000});
   CHECK(monitor.ms_per_step() == Approx(3));
-  CHECK_THROWS_WITH(monitor.add_loss(41, NAN), mentions("at step 42"));
+}
+
+TEST_CASE("a run stops when every update is being skipped") {
+  Options options;
+  options.recipe.steps = 1000;
+  Monitor monitor{options, Monitor::Clock::now()};
+  std::int64_t step = 0;
+  for (; step < 49; ++step) monitor.add_loss(step, 3, step == 24 ? 1 : INFINITY);
+  CHECK(monitor.settle().count == 1);
+  CHECK_THROWS_WITH(monitor.add_loss(step, NAN, NAN), mentions("every update from step 26 to 50"));
 }

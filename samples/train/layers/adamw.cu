@@ -1,5 +1,7 @@
 // Clipping, AdamW and the bf16 copy of the weights, in one pass. Everything that changes from step
-// to step is read from device memory, so the launch is the same every time.
+// to step is read from device memory, so the launch is the same every time. The kernels
+// skip an update themselves, which is free, while Frame::run_if would add microseconds to each
+// step.
 #include "layers/common.cuh"
 
 namespace train {
@@ -15,7 +17,7 @@ __global__ void adamw_kernel(float* weights, Bf16* rounded_weights, float* mean,
                              std::int64_t undecayed, float beta1, float beta2, float weight_decay,
                              float clip_norm) {
   const std::int64_t at = (std::int64_t{blockIdx.x} * threads + threadIdx.x) * 4;
-  if (at >= size) return;
+  if (at >= size || !isfinite(*grad_norm)) return;
   const Four g = Four::load(grads + at);
   Four w = Four::load(weights + at);
   Four m = Four::load(mean + at);
@@ -38,18 +40,28 @@ __global__ void adamw_kernel(float* weights, Bf16* rounded_weights, float* mean,
   v.store(variance + at);
 }
 
-__global__ void count_update(std::int64_t* updates) { ++*updates; }
+__global__ void count_update(std::int64_t* updates, const float* grad_norm, float* reported_norm) {
+  if (isfinite(*grad_norm)) ++*updates;
+  if (reported_norm != nullptr) *reported_norm = *grad_norm;
+}
+
+__global__ void add_to_first(float* grads, const float* value) { *grads += *value; }
 
 }  // namespace
 
 void adamw(sg::Queue& q, const OptimizerState& state, std::int64_t undecayed, const Recipe& recipe,
-           const Floats& rate) {
+           const Floats& rate, const Floats& reported_norm) {
+  const Floats norm = sg::norm(q, state.grads);
   const std::int64_t size = state.weights.size();
   q.launch(adamw_kernel, blocks_for(size, threads * 4), threads, state.weights,
-           state.rounded_weights, state.mean, state.variance, state.grads, sg::norm(q, state.grads),
-           rate, state.updates, size, undecayed, recipe.beta1, recipe.beta2, recipe.weight_decay,
+           state.rounded_weights, state.mean, state.variance, state.grads, norm, rate,
+           state.updates, size, undecayed, recipe.beta1, recipe.beta2, recipe.weight_decay,
            recipe.clip_norm);
-  q.launch(count_update, 1, 1, state.updates);
+  q.launch(count_update, 1, 1, state.updates, norm, reported_norm);
+}
+
+void spoil(sg::Queue& q, const Floats& grads, const Floats& value) {
+  q.launch(add_to_first, 1, 1, grads, value);
 }
 
 }  // namespace train

@@ -111,8 +111,11 @@ struct OptimizerState {
   sg::Tensor<std::int64_t> updates;  ///< Those applied so far, for the bias correction.
 };
 /// Clips the gradients by their norm, and updates every weight. The first `undecayed` do not decay.
+/// If the norm is not finite, nothing changes. `reported_norm` gets it, unless that is empty.
 void adamw(sg::Queue& q, const OptimizerState& state, std::int64_t undecayed, const Recipe& recipe,
-           const Floats& rate);
+           const Floats& rate, const Floats& reported_norm);
+/// Adds `value` to the first of `grads`.
+void spoil(sg::Queue& q, const Floats& grads, const Floats& value);
 
 // linear.cpp
 /// Matrix products through cuBLASLt, with fp32 sums. Weights are `[out, in]`.

@@ -51,10 +51,10 @@ Boundary::~Boundary() {
   for (const auto& [number, before] : replaced_) sigaction(number, &before, nullptr);
 }
 
-Decision Boundary::decide(std::int64_t steps_done) const {
+Decision Boundary::decide(std::int64_t steps_done, const std::function<int(int)>& agree) const {
   if (!checkpoints_) return {};
   if (steps_done == last_step_) return {.checkpoint = true};
-  const int stop_signal = first_signal;
+  const int stop_signal = agree ? agree(first_signal) : first_signal.load();
   return {stop_signal != 0 || (period_ > 0 && steps_done % period_ == 0), stop_signal};
 }
 

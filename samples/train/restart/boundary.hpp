@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <cstdint>
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -29,7 +30,8 @@ class Boundary {
   ~Boundary();
 
   /// The only reader of the signals, so that the loop acts on one answer for each step.
-  Decision decide(std::int64_t steps_done) const;
+  /// `agree` turns the signal that this rank has had, or 0, into the one that all ranks act on.
+  Decision decide(std::int64_t steps_done, const std::function<int(int)>& agree = {}) const;
 
  private:
   bool checkpoints_;

@@ -103,7 +103,7 @@ RunDescription::RunDescription(const Options& options, const Corpus& corpus)
                {"data_crc32", fmt::format("{:08x}", fingerprint(corpus))},
                {"seed", text(options.seed)}},
       recipe{{"steps", text(options.recipe.steps)},
-             {"sequences_per_step", text(config.batch * options.recipe.micro_batches)},
+             {"sequences_per_step", text(options.sequences_per_step())},
              {"learning_rate", text(options.recipe.peak_rate)},
              {"warmup_steps", text(options.recipe.warm_up_steps)},
              {"dropout", text(config.dropout)}} {}

@@ -9,11 +9,13 @@
 namespace train {
 
 Keeper::Keeper(const Options& options, const Corpus& corpus) : options_{options}, corpus_{corpus} {
-  if (!options.checkpoint.empty()) file_.emplace(options, corpus);
+  if (options.checkpoint.empty()) return;
+  if (options.leads()) file_.emplace(options.checkpoint);
+  run_.emplace(options, corpus);
 }
 
 Checkpoint Keeper::start() const {
-  if (file_ && std::filesystem::exists(options_.checkpoint)) return resume(file_->run);
+  if (run_ && std::filesystem::exists(options_.checkpoint)) return resume(*run_);
   if (options_.resume) fmt::print("{} does not exist yet: starting afresh\n", options_.checkpoint);
 
   Checkpoint fresh;
@@ -48,7 +50,7 @@ Checkpoint Keeper::resume(const RunDescription& run) const {
 }
 
 void Keeper::save(const Checkpoint& checkpoint) {
-  if (file_) write_checkpoint(file_->lock, file_->run, checkpoint);
+  if (file_ && run_) write_checkpoint(*file_, *run_, checkpoint);
 }
 
 }  // namespace train

@@ -6,7 +6,8 @@
 
 namespace train {
 
-/// A run's checkpoint file, if it has one. It is locked for as long as this lives.
+/// A run's checkpoint file, if it has one. The leading rank writes it, and has it locked for
+/// as long as this lives. Every rank reads it.
 class Keeper {
  public:
   /// `options` and `corpus` must outlive the keeper. Throws if another process holds the file.
@@ -18,19 +19,12 @@ class Keeper {
   void save(const Checkpoint& checkpoint);
 
  private:
-  struct File {
-    File(const Options& options, const Corpus& corpus)
-        : lock{options.checkpoint}, run{options, corpus} {}
-
-    LockedFile lock;
-    RunDescription run;
-  };
-
   Checkpoint resume(const RunDescription& run) const;
 
   const Options& options_;
   const Corpus& corpus_;
-  std::optional<File> file_;
+  std::optional<LockedFile> file_;
+  std::optional<RunDescription> run_;
 };
 
 }  // namespace train

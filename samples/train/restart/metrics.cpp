@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
@@ -40,8 +41,10 @@ Metrics::Metrics(const std::string& path, std::int64_t steps_done) : steps_done_
 
 void Metrics::add_step(std::int64_t step, float loss, float rate, double ms) {
   if (!file_ || step <= steps_done_) return;
-  pending_ += fmt::format(R"({{"step":{},"loss":{},"learning_rate":{},"ms_per_step":{:.4f}}})",
-                          step, loss, rate, ms);
+  const std::string outcome =
+      std::isfinite(loss) ? fmt::format(R"("loss":{})", loss) : R"("skipped":true)";
+  pending_ += fmt::format(R"({{"step":{},{},"learning_rate":{},"ms_per_step":{:.4f}}})", step,
+                          outcome, rate, ms);
   pending_ += '\n';
 }
 

@@ -16,6 +16,7 @@ class Metrics {
   Metrics(const std::string& path, std::int64_t steps_done);
 
   /// Steps count from 1. A line for a step that was already done at the start is left out.
+  /// A `loss` that is not finite marks a skipped update.
   void add_step(std::int64_t step, float loss, float rate, double ms);
   void add_validation(std::int64_t step, double loss);
 
