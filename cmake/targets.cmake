@@ -19,7 +19,10 @@ function(stepgraph_configure_target target)
   endif()
   # fmt 9 does not detect nvcc's constexpr support by itself.
   target_compile_definitions(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
-  target_link_libraries(${target} PRIVATE fmt::fmt)
+  target_include_directories(${target} SYSTEM PRIVATE ${STEPGRAPH_FMT_HEADERS})
+  if(NOT target STREQUAL stepgraph_fmt)
+    target_link_libraries(${target} PRIVATE stepgraph_fmt)
+  endif()
 endfunction()
 
 # stepgraph_add_layer(<name> SOURCES ... [LIBRARIES ...]) makes stepgraph_<name> from src/<name>/.
@@ -28,7 +31,7 @@ function(stepgraph_add_layer name)
   add_library(stepgraph_${name} STATIC ${arg_SOURCES})
   stepgraph_configure_target(stepgraph_${name})
   target_include_directories(stepgraph_${name}
-    PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(stepgraph_${name} PUBLIC ${arg_LIBRARIES})
 endfunction()
 

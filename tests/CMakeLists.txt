@@ -1,4 +1,5 @@
 find_package(Catch2 REQUIRED)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
 list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR})
 include(Catch)
 
@@ -31,7 +32,18 @@ function(stepgraph_add_test name)
   endif()
 endfunction()
 
+# A script that is built on support/harness.py.
+function(add_python_test name label script)
+  add_test(NAME ${name} COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 1800
+    ENVIRONMENT_MODIFICATION PYTHONPATH=path_list_prepend:${PROJECT_SOURCE_DIR}/tests/support)
+endfunction()
+
 add_subdirectory(check)
 add_subdirectory(library)
+add_subdirectory(parsers)
 add_subdirectory(train)
 add_subdirectory(ranks)
+if(NOT STEPGRAPH_HOST_ONLY)
+  add_subdirectory(package)
+endif()

@@ -1,1 +1,6 @@
+add_subdirectory(text)
 add_subdirectory(check)
+if(NOT STEPGRAPH_HOST_ONLY)
+  add_subdirectory(bench)
+  add_subdirectory(python)
+endif()

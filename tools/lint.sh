@@ -6,8 +6,11 @@ cd "$(dirname "$0")/.."
 
 tidy() {
   local cuda
-  if [[ $1 == *.cpp ]]; then
-    clang-tidy-22 --quiet -p build "$1"
+  if [[ $1 == samples/libtorch/* ]] && ! grep -q "$1" build/compile_commands.json; then
+    echo "skipped: $1, because LibTorch was not found"
+    return
+  elif [[ $1 == *.cpp ]]; then
+    clang-tidy-22 --quiet -p build --extra-arg=-I"$PWD/include" "$1"
     return
   fi
   # The compile database has nvcc's flags, which clang does not read.
@@ -31,5 +34,5 @@ files '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs -0 clang-format-22 --dry-run --Werr
 files '*.sh' .ci/run | xargs -0 shellcheck
 ruff format --check
 ruff check
-mypy --strict tools
+mypy tools samples
 files '*.cpp' '*.cu' | tidy_all

@@ -67,8 +67,8 @@ class Frame final : public Queue {
   /// it skips the rest of an eager iteration, the body is left by an exception: let that pass.
   void run_eagerly(const Break& part, std::initializer_list<AnyTensor> tensors = {});
 
-  /// Names the work that follows, for DeadlineError. It costs one small kernel if the Context has
-  /// a deadline, and nothing otherwise.
+  /// Names the work that follows, for DeadlineError and `Step::profile()`. If the Context has a
+  /// deadline it costs one small kernel, across which nothing is reordered; otherwise nothing.
   void section(const std::string& name);
 
  private:

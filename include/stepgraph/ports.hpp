@@ -54,6 +54,8 @@ class PortBase : public Port {
   std::int64_t size() const noexcept { return shape_.size(); }
 
  protected:
+  friend class stepgraph::Queue;
+
   template <class T>
   Tensor<T> typed() const {
     return bytes_.view_as<T>().reshape(shape_);

@@ -11,6 +11,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "stepgraph/arguments.hpp"
 #include "stepgraph/tensor.hpp"
 
 namespace stepgraph {
@@ -94,6 +95,7 @@ class Queue {
 
   /// Launches a kernel. A Tensor, Input, Value or Output is passed as a pointer to its elements,
   /// and an empty tensor as null. Any other argument converts to its parameter's type.
+  /// A pointer to const declares a read of the tensor, and any other pointer a write.
   template <class... Params, class... Args>
   void launch(void (*kernel)(Params...), dim3 grid, dim3 block, const Args&... args) {
     launch(kernel, grid, block, SharedBytes{0}, args...);
@@ -102,12 +104,22 @@ class Queue {
   template <class... Params, class... Args>
   void launch(void (*kernel)(Params...), dim3 grid, dim3 block, SharedBytes shared,
               const Args&... args) {
-    static_assert(sizeof...(Params) == sizeof...(Args), "wrong number of kernel arguments");
-    const Call scope{*this};
-    std::tuple<Params...> values{argument<Params>(args)...};
-    auto addresses = std::apply(
-        [](auto&... value) { return std::array<void*, sizeof...(Params)>{&value...}; }, values);
-    launch_kernel(reinterpret_cast<const void*>(kernel), grid, block, shared, addresses.data());
+    constexpr bool starts_early = detail::starts_early<Params...>;
+    if constexpr (starts_early && sizeof...(Params) == sizeof...(Args) + 1) {
+      launch(kernel, grid, block, shared, EarlyStart{}, args...);
+    } else {
+      static_assert(sizeof...(Params) == sizeof...(Args), "wrong number of kernel arguments");
+      const Call scope{*this, (is_declared<Args> && ...) ? detail::Operation::launch
+                                                         : detail::Operation::undeclared};
+      std::tuple<Params...> values{argument<Params>(args)...};
+      auto addresses = std::apply(
+          [](auto&... value) {
+            return std::array<void*, sizeof...(Params)>{static_cast<void*>(&value)...};
+          },
+          values);
+      launch_kernel(reinterpret_cast<const void*>(kernel), grid, block, shared, addresses.data(),
+                    starts_early);
+    }
   }
 
   /// Runs `work(stream)`, such as a cuBLAS call, that reads and writes the tensors listed and
@@ -116,7 +128,7 @@ class Queue {
   template <class Work>
   void call(std::initializer_list<AnyTensor> reads, std::initializer_list<AnyTensor> writes,
             Work&& work) {
-    const Call scope{*this};
+    const Call scope{*this, detail::Operation::call};
     declare(reads, detail::Access::read);
     declare(writes, detail::Access::write);
     std::forward<Work>(work)(stream_);
@@ -132,7 +144,7 @@ class Queue {
   /// Makes the queue's device current, and keeps other threads' work out, for one operation.
   class Call {
    public:
-    explicit Call(Queue& queue);
+    explicit Call(Queue& queue, detail::Operation kind = detail::Operation::undeclared);
     Call(const Call&) = delete;
     Call& operator=(const Call&) = delete;
     ~Call();
@@ -150,21 +162,26 @@ class Queue {
   virtual void unlock() noexcept {}
 
  private:
+  template <class Arg>
+  static constexpr bool is_memory =
+      std::is_base_of_v<detail::Port, Arg> || std::is_base_of_v<AnyTensor, Arg>;
+  template <class Arg>
+  static constexpr bool is_declared = is_memory<Arg> || detail::is_plain_argument<Arg>;
+
   template <class Param, class Arg>
   static Param argument(const Arg& arg) {
-    constexpr bool is_port = std::is_base_of_v<detail::Port, Arg>;
-    if constexpr (is_port || std::is_base_of_v<AnyTensor, Arg>) {
+    if constexpr (is_memory<Arg>) {
+      using Pointer = decltype(arg.data());
       static_assert(std::is_pointer_v<Param>,
                     "a Tensor, Input, Value or Output reaches a kernel as a pointer");
+      static_assert(std::is_convertible_v<Pointer, Param>,
+                    "wrong pointer type; a Value needs a pointer to const");
       constexpr bool reads = std::is_const_v<std::remove_pointer_t<Param>>;
-      if constexpr (is_port) {
-        static_assert(std::is_convertible_v<decltype(arg.data()), Param>,
-                      "wrong pointer type; a Value needs a pointer to const");
-        return arg.data();
+      constexpr auto access = reads ? detail::Access::read : detail::Access::write;
+      if constexpr (std::is_base_of_v<detail::Port, Arg>) {
+        return static_cast<Pointer>(arg.bytes_.address(access));
       } else {
-        if (!arg) return nullptr;
-        return static_cast<decltype(arg.data())>(
-            arg.address(reads ? detail::Access::read : detail::Access::write));
+        return arg ? static_cast<Pointer>(arg.address(access)) : nullptr;
       }
     } else {
       return arg;
@@ -172,7 +189,7 @@ class Queue {
   }
 
   void launch_kernel(const void* kernel, dim3 grid, dim3 block, SharedBytes shared,
-                     void** arguments);
+                     void** arguments, bool starts_early);
   static void declare(std::initializer_list<AnyTensor> tensors, detail::Access access);
 
   int device_;

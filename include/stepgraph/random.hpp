@@ -16,6 +16,8 @@ struct StepState {
 /// A sequence of random numbers, passed to kernels by value. Drawing does not change it: number
 /// `i` is a pure function of the seed, the iteration, the sequence and `i`.
 struct Random {
+  using PlainArgument = void;
+
   /// In device memory. Null for a sequence that is the same at every iteration.
   const StepState* state = nullptr;
   std::uint64_t sequence = 0;

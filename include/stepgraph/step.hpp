@@ -9,6 +9,7 @@
 
 #include "stepgraph/context.hpp"
 #include "stepgraph/frame.hpp"
+#include "stepgraph/profile.hpp"
 #include "stepgraph/validation.hpp"
 
 namespace stepgraph {
@@ -31,6 +32,16 @@ struct Hooks {
   std::function<void()> after_replay;
 };
 
+/// Lets work that shares no memory run at the same time when a graph replays.
+struct Reordering {
+  /// It trusts what launches and calls declare. Whatever declares nothing keeps its place.
+  bool enabled = false;
+  /// How much more the temporaries may take, so that reusing their memory holds up less work.
+  std::size_t extra_bytes = std::size_t{8} << 20U;
+  /// Whether kernels that take an EarlyStart do start early.
+  bool early_starts = true;
+};
+
 struct StepOptions {
   /// In messages, and of the NVTX range around each iteration.
   std::string name = "step";
@@ -44,6 +55,7 @@ struct StepOptions {
   bool fall_back_to_eager = false;
   /// How many variants keep their graphs. The one that ran longest ago makes room.
   int max_variants = 16;
+  Reordering reordering;
   Validation validation;
   Hooks hooks;
   /// By default, warnings go to standard error.
@@ -61,6 +73,7 @@ struct StepStats {
   /// The rest describes the graph of the variant that ran last.
   std::size_t segments = 0;
   std::size_t nodes = 0;
+  std::size_t longest_chain = 0;  ///< The most nodes that must run one after another.
   double capture_seconds = 0;
   double instantiate_seconds = 0;
   std::size_t arena_bytes = 0;        ///< What its temporaries take, as placed.
@@ -98,6 +111,9 @@ class Step {
   /// `tolerance` is for floating types, as a fraction of each tensor's largest magnitude.
   /// It refuses a body with a Break.
   void verify(double tolerance = 0, const Key& key = {});
+  /// Like `run()`, but audits, times every node of this replay, and waits. Throws before the
+  /// graph's capture, outside replay mode, and for a body with a Break.
+  Profile profile(const Key& key = {});
 
   StepState state() const;
   /// Takes effect at the next run, with no new capture.

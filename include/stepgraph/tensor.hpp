@@ -63,6 +63,7 @@ class Tensor : public AnyTensor {
   /// Throws UsageError unless `tensor` holds elements of `T`.
   explicit Tensor(AnyTensor tensor);
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the same address, typed.
   T* data() const { return static_cast<T*>(AnyTensor::data()); }
 
   /// A view of the same elements with another shape.

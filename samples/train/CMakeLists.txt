@@ -7,7 +7,7 @@ stepgraph_configure_target(stepgraph_train_host)
 target_include_directories(stepgraph_train_host PUBLIC .)
 target_compile_definitions(stepgraph_train_host PRIVATE STEPGRAPH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(stepgraph_train_host
-  PUBLIC stepgraph_rendezvous PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PUBLIC stepgraph_rendezvous PRIVATE stepgraph_text CLI11::CLI11 nlohmann_json::nlohmann_json)
 if(STEPGRAPH_HOST_ONLY)
   return()
 endif()

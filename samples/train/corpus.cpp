@@ -9,6 +9,8 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "text.hpp"
+
 namespace train {
 namespace {
 
@@ -21,6 +23,8 @@ constexpr std::uint32_t no_id = ~0U;
 /// How much of a file is read before training starts. Later ids are checked as they are drawn, and
 /// a longer text gets all 256 bytes as its alphabet.
 constexpr std::int64_t most_scanned_tokens = std::int64_t{64} << 20U;
+
+constexpr std::size_t most_copied_bytes = std::size_t{256} << 20U;
 
 struct LlmcKind {
   std::uint32_t magic;
@@ -72,7 +76,26 @@ void Corpus::refuse(const std::string& cause) const {
   throw std::runtime_error{fmt::format("{}: {}", path_, cause)};
 }
 
+// A text that is too long to copy is used as it is, unless that would make it unreadable.
+void Corpus::normalize_text() {
+  namespace text = stepgraph::text;
+  const std::string_view bytes{reinterpret_cast<const char*>(tokens_.data()), tokens_.size()};
+  if (bytes.size() > most_copied_bytes) {
+    if (text::is_utf16(bytes)) refuse("it is UTF-16, and larger than 256 MiB; save it as UTF-8");
+    return;
+  }
+  try {
+    const std::string normalized = text::normalized(bytes);
+    normalized_.assign(normalized.begin(), normalized.end());
+  } catch (const std::runtime_error& error) {
+    refuse(error.what());
+  }
+  tokens_ = normalized_;
+  if (tokens_.empty()) refuse("it is empty");
+}
+
 void Corpus::open_text() {
+  normalize_text();
   std::array<bool, 256> present{};
   if (size() > most_scanned_tokens) {
     present.fill(true);

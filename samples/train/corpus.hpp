@@ -41,6 +41,7 @@ class Corpus {
   std::string decode(std::span<const int> ids) const;
 
  private:
+  void normalize_text();
   void open_text();
   void open_llmc();
   void open_nanogpt();
@@ -48,6 +49,7 @@ class Corpus {
 
   std::string path_;
   MappedFile file_;
+  std::vector<std::uint8_t> normalized_;
   std::span<const std::uint8_t> tokens_;
   std::size_t token_bytes_ = 1;
   int vocabulary_ = 0;

@@ -28,14 +28,19 @@ class LibraryDriver {
     options.name = name;
     options.mode = options_.mode == "eager" ? sg::Mode::eager : sg::Mode::replay;
     options.seed = options_.seed;
+    options.reordering.enabled = options_.reorders;
     options.validation.enabled = options_.checks;
     return {gpu_, [body = std::move(body)](sg::Frame& f) { body(f, f.random()); }, options};
   }
 
-  static void section(sg::Queue& q, const char* name) { dynamic_cast<sg::Frame&>(q).section(name); }
-
   void run(sg::Step& training, bool is_last) const {
     if (is_last && options_.verify) return training.verify();
+    if (!is_last || !options_.profiles) return training.run();
+    if (training.stats().captures > 0) {
+      std::printf("\n%s\n", training.profile().text().c_str());
+      return;
+    }
+    std::puts("note: no graph was captured, so --profile shows nothing");
     training.run();
   }
 
@@ -79,7 +84,6 @@ class PlainDriver {
     return {runtime_, std::move(body), seed_};
   }
 
-  static void section(sg::Queue& /*q*/, const char* /*name*/) {}
   static void run(plain::Step& training, bool /*is_last*/) { training.run(); }
   /// A graph captured by hand has nothing that could check it.
   static void audit(plain::Step& /*training*/) {}

@@ -5,6 +5,13 @@
 #include <utility>
 
 namespace train {
+namespace {
+
+void section(sg::Queue& q, const char* name) {
+  if (auto* frame = dynamic_cast<sg::Frame*>(&q)) frame->section(name);
+}
+
+}  // namespace
 
 /// One micro-batch's way through the model and back. A temporary is freed with its last handle, so
 /// the backward pass moves each saved activation into its last use.
@@ -17,6 +24,8 @@ class Gpt::Pass {
   Halves forward() {
     const Parameters& p = model_.parameters_;
     Floats residual = embed(q_, ids_, master(p.tokens), master(p.positions), dropout(0));
+    // Only the end of the backward pass needs them, so this runs beside everything.
+    if (random_) sorted_ids_ = sg::sort(q_, ids_);
     Halves branch;
     for (int layer = 0; layer < config_.layers; ++layer) {
       const BlockParameters& block = p.blocks[layer];
@@ -26,9 +35,9 @@ class Gpt::Pass {
       s.attended = attend(q_, config_, s.qkv, dropout(3 * layer + 1));
       branch = linear(s.attended.out, block.attention_out, "branch");
       s.before_mlp = norm(residual, branch, 3 * layer + 2, block.mlp_norm);
-      s.widened = linear(s.before_mlp.out, block.up, "widened");
-      s.activated = gelu(q_, s.widened);
-      branch = linear(s.activated, block.down, "branch");
+      s.widened = model_.linear_.forward_with_gelu(q_, s.before_mlp.out, rounded(block.up.weight),
+                                                   rounded(block.up.bias));
+      branch = linear(s.widened.after, block.down, "branch");
       if (random_) saved_.push_back(std::move(s));
     }
     last_ = norm(residual, branch, 3 * config_.layers, p.final_norm);
@@ -46,8 +55,8 @@ class Gpt::Pass {
     for (int layer = config_.layers - 1; layer >= 0; --layer) {
       const BlockParameters& block = p.blocks[layer];
       Saved& s = saved_[layer];
-      grad = linear_backward(grad, std::move(s.activated), block.down.weight);
-      gelu_backward(q_, grad, std::exchange(s.widened, {}), partials(block.up.bias));
+      grad = linear_backward(grad, std::move(s.widened.after), block.down.weight);
+      gelu_backward(q_, grad, std::exchange(s.widened.before, {}), partials(block.up.bias));
       grad = linear_backward(grad, std::move(s.before_mlp.out), block.up.weight);
       grad = norm_backward(grad, s.before_mlp, 3 * layer + 2, block.mlp_norm, &block.attention_out);
       grad = linear_backward(grad, s.attended.out, block.attention_out.weight);
@@ -63,8 +72,8 @@ class Gpt::Pass {
                            layer > 0 ? &p.blocks[layer - 1].down : nullptr);
     }
     sum_partials(q_, std::exchange(partials_, {}), grads.slice(0, p.vector_size), store);
-    embed_backward(q_, ids_, residual_grad_, dropout(0), p.tokens.in(grads), p.positions.in(grads),
-                   store);
+    embed_backward(q_, sorted_ids_, residual_grad_, dropout(0), p.tokens.in(grads),
+                   p.positions.in(grads), store);
     if (on_gradients) on_gradients(grads.slice(0, p.blocks.front().qkv.weight.offset));
   }
 
@@ -74,8 +83,7 @@ class Gpt::Pass {
     Halves qkv;
     Attended attended;
     Normed before_mlp;
-    Halves widened;
-    Halves activated;
+    Activated widened;
   };
 
   Floats master(const Parameter& p) const { return p.in(model_.state_.weights); }
@@ -120,6 +128,7 @@ class Gpt::Pass {
   sg::Queue& q_;
   Ids ids_;
   std::optional<sg::Random> random_;
+  sg::Sorted<int> sorted_ids_;
   std::vector<Saved> saved_;
   Normed last_;
   Store store_ = Store::replace;
@@ -171,8 +180,10 @@ Floats Gpt::backpropagate(sg::Queue& q, const Ids& batch, sg::Random random, int
   const auto token_count = q.full<std::int64_t>({1}, losses.size(), "token count");
   for (std::int64_t m = 0; m < micro_batches; ++m) {
     Pass pass{*this, q, batch[m][0], random.split(rank * micro_batches + m)};
+    section(q, "forward");
     Halves logits = pass.forward();
     cross_entropy(q, logits, batch[m][1], config_.vocabulary, token_count, losses[m], true);
+    section(q, "backward");
     pass.backward(std::move(logits), m == 0 ? Store::replace : Store::add,
                   m + 1 == micro_batches ? on_gradients : OnGradients{});
   }
@@ -181,6 +192,7 @@ Floats Gpt::backpropagate(sg::Queue& q, const Ids& batch, sg::Random random, int
 
 void Gpt::update(sg::Queue& q, const Recipe& recipe, const Floats& rate,
                  const Floats& reported_norm) {
+  section(q, "update");
   adamw(q, state_, parameters_.vector_size, recipe, rate, reported_norm);
 }
 

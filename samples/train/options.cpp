@@ -7,6 +7,8 @@
 #include <filesystem>
 #include <map>
 
+#include "ranks_option.hpp"
+
 namespace train {
 namespace {
 
@@ -148,6 +150,9 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   app.add_flag("!--no-checks", options.checks, "Turn off stepgraph's hazard checks and audits");
   app.add_flag("--verify", options.verify,
                "Do the last step both eagerly and as a graph, and compare");
+  app.add_flag("--profile", options.profiles, "Time the last step's kernels, and print a report")
+      ->excludes("--verify");
+  app.add_flag("!--no-reorder", options.reorders, "Keep the graph's kernels in one chain");
   with_default("--offload-every", options.offload_every, "Steps between pauses of all GPU memory")
       ->check(between(0, many));
   app.add_flag("--record-memory-history", records_history,
@@ -155,9 +160,8 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   file("--memory-snapshot-path", options.snapshot_path,
        "The same, to this name plus _RANK (default: snapshot.pickle)")
       ->check(writable());
-  app.add_option("--profile-ranks", options.profile_ranks, "The ranks that do so (default: all)")
-      ->delimiter(',')
-      ->check(between(0, 1e9));
+  stepgraph::text::add_ranks_option(app, "--profile-ranks", options.profile_ranks,
+                                    "The ranks that do so (default: all)");
 
   try {
     app.parse(argc, argv);
@@ -177,6 +181,7 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
     require("--init-from", !options.init_from.empty(), "a path");
     if (!options.init_from.empty() && app.count("--preset") == 0) options.preset = "gpt2";
     require_separate_files(options);
+    require("--profile", options.mode == "graph", "--mode graph");
     require("--verify", options.mode != "plain-graph", "--mode graph or eager");
     require("--profile-ranks", !options.snapshot_path.empty(), "--record-memory-history");
     require("--fake-rank", fake_rank < fake_size, "a larger --fake-world");

@@ -42,7 +42,9 @@ struct Options {
   std::string dot;
   std::string plan;
   bool checks = true;
+  bool reorders = true;
   bool verify = false;
+  bool profiles = false;
   std::int64_t offload_every = 0;
   std::string snapshot_path;  ///< Empty unless the memory history is to be recorded.
   std::vector<int> profile_ranks;

@@ -61,10 +61,8 @@ class Trainer : Job {
  private:
   /// The body of the graph.
   void iterate(sg::Queue& q, sg::Random random) {
-    Driver::section(q, "forward, backward and all-reduce");
     const Floats spoiler = spoils_ ? spoiler_.tensor() : Floats{};
     sg::copy(q, loss_.tensor(), team.backpropagate(q, model, batch_.tensor(), random, spoiler));
-    Driver::section(q, "update");
     model.update(q, recipe_, rate_.tensor(), norm_.tensor());
   }
 

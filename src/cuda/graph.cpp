@@ -1,8 +1,13 @@
 #include "cuda/graph.hpp"
 
+#include <array>
+#include <utility>
+
 #if CUDART_VERSION < 13000
 #define cudaGraphNodeGetDependencies cudaGraphNodeGetDependencies_v2
 #define cudaGraphAddDependencies cudaGraphAddDependencies_v2
+#define cudaGraphRemoveDependencies cudaGraphRemoveDependencies_v2
+#define cudaGraphGetEdges cudaGraphGetEdges_v2
 #define cudaGraphAddNode cudaGraphAddNode_v2
 #undef cudaStreamUpdateCaptureDependencies
 #define cudaStreamUpdateCaptureDependencies cudaStreamUpdateCaptureDependencies_v2
@@ -11,6 +16,32 @@
 #endif
 
 namespace stepgraph::cuda {
+namespace {
+
+// Note [Lost arms]
+// When the capture of a branch's arm fails, driver 580 destroys the arm's graph, though the
+// conditional node still owns it. Destroying the graph around it then crashes, and CUDA does so
+// itself if that capture has failed too. A new graph often gets the freed handle, and
+// so gives the node something to destroy. Failing that, the outer graph is left to leak.
+thread_local bool has_lost_arm = false;
+
+void replace_lost_arm(cudaGraph_t lost) noexcept {
+  std::array<cudaGraph_t, 1024> others{};
+  bool replaced = false;
+  for (cudaGraph_t& made : others) {
+    if (cudaGraphCreate(&made, 0) != cudaSuccess) break;
+    replaced = made == lost;
+    if (!replaced) continue;
+    made = nullptr;
+    break;
+  }
+  for (cudaGraph_t other : others) {
+    if (other != nullptr) ignore(cudaGraphDestroy(other));
+  }
+  has_lost_arm |= !replaced;
+}
+
+}  // namespace
 
 std::size_t node_count(cudaGraph_t graph) {
   std::size_t count = 0;
@@ -38,6 +69,44 @@ Nodes dependencies_of(cudaGraphNode_t node) {
 
 void add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to) {
   check(cudaGraphAddDependencies(graph, &from, &to, nullptr, 1), "add an edge to a graph");
+}
+
+cudaGraphNodeType type_of(cudaGraphNode_t node) {
+  cudaGraphNodeType type{};
+  const cudaError_t status = cudaGraphNodeGetType(node, &type);
+  ignore(status);
+  return status == cudaSuccess ? type : cudaGraphNodeTypeEmpty;
+}
+
+void Edges::add(cudaGraphNode_t parent, cudaGraphNode_t child, const cudaGraphEdgeData& kind) {
+  from.push_back(parent);
+  to.push_back(child);
+  data.push_back(kind);
+}
+
+Edges edges_of(cudaGraph_t graph) {
+  std::size_t count = 0;
+  check(cudaGraphGetEdges(graph, nullptr, nullptr, nullptr, &count), "count a graph's edges");
+  Edges edges{Nodes(count), Nodes(count), std::vector<cudaGraphEdgeData>(count)};
+  if (count == 0) return edges;
+  check(cudaGraphGetEdges(graph, edges.from.data(), edges.to.data(), edges.data.data(), &count),
+        "list a graph's edges");
+  return edges;
+}
+
+// One at a time, because driver 580 gives every edge of a batch the data of the first.
+void add_edges(cudaGraph_t graph, const Edges& edges) {
+  for (std::size_t i = 0; i < edges.from.size(); ++i) {
+    check(cudaGraphAddDependencies(graph, &edges.from[i], &edges.to[i], &edges.data[i], 1),
+          "add an edge to a graph");
+  }
+}
+
+void remove_edges(cudaGraph_t graph, const Edges& edges) {
+  for (std::size_t i = 0; i < edges.from.size(); ++i) {
+    check(cudaGraphRemoveDependencies(graph, &edges.from[i], &edges.to[i], &edges.data[i], 1),
+          "remove an edge from a graph");
+  }
 }
 
 CaptureState capture_state(cudaStream_t stream) {
@@ -77,28 +146,32 @@ Conditional add_conditional(cudaStream_t stream, cudaGraphConditionalHandle cond
   return {node, {graphs, graphs + arms}};
 }
 
-Capture::Capture(cudaStream_t stream, cudaGraph_t into)
-    : stream_{stream}, makes_graph_{into == nullptr} {
+Capture::Capture(cudaStream_t stream, cudaGraph_t arm) : stream_{stream}, arm_{arm} {
   constexpr auto mode = cudaStreamCaptureModeThreadLocal;
-  check(makes_graph_ ? cudaStreamBeginCapture(stream, mode)
-                     : cudaStreamBeginCaptureToGraph(stream, into, nullptr, nullptr, 0, mode),
+  check(arm == nullptr ? cudaStreamBeginCapture(stream, mode)
+                       : cudaStreamBeginCaptureToGraph(stream, arm, nullptr, nullptr, 0, mode),
         "begin a capture");
 }
 
 Capture::~Capture() {
   if (!open_) return;
   cudaGraph_t graph = nullptr;
-  if (cudaStreamEndCapture(stream_, &graph) == cudaSuccess && makes_graph_) {
-    ignore(cudaGraphDestroy(graph));
-  }
+  if (end(graph) == cudaSuccess && graph != nullptr) ignore(cudaGraphDestroy(graph));
   static_cast<void>(cudaGetLastError());  // What broke the capture must not fail the next call.
 }
 
-Graph Capture::finish() {
+cudaError_t Capture::end(cudaGraph_t& made) noexcept {
   open_ = false;
+  const cudaError_t status = cudaStreamEndCapture(stream_, &made);
+  if (arm_ != nullptr && status != cudaSuccess) replace_lost_arm(arm_);
+  if (arm_ != nullptr || std::exchange(has_lost_arm, false)) made = nullptr;
+  return status;
+}
+
+Graph Capture::finish() {
   cudaGraph_t graph = nullptr;
-  check(cudaStreamEndCapture(stream_, &graph), "end the capture");
-  return {makes_graph_ ? graph : nullptr, {current_device()}};
+  check(end(graph), "end the capture");
+  return {graph, {current_device()}};
 }
 
 GraphExec instantiate(cudaGraph_t graph, cudaStream_t stream) {

@@ -13,6 +13,19 @@ std::size_t node_count(cudaGraph_t graph);
 Nodes nodes_of(cudaGraph_t graph);
 Nodes dependencies_of(cudaGraphNode_t node);
 void add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to);
+/// `cudaGraphNodeTypeEmpty` for those of the driver's types that the runtime has no name for.
+cudaGraphNodeType type_of(cudaGraphNode_t node);
+
+struct Edges {
+  Nodes from;
+  Nodes to;
+  std::vector<cudaGraphEdgeData> data;
+
+  void add(cudaGraphNode_t parent, cudaGraphNode_t child, const cudaGraphEdgeData& kind);
+};
+Edges edges_of(cudaGraph_t graph);
+void add_edges(cudaGraph_t graph, const Edges& edges);
+void remove_edges(cudaGraph_t graph, const Edges& edges);
 
 struct CaptureState {
   cudaGraph_t graph = nullptr;  ///< Null unless the capture is open and unbroken.
@@ -33,8 +46,8 @@ Conditional add_conditional(cudaStream_t stream, cudaGraphConditionalHandle cond
 /// A thread-local capture. Unless `finish` is called, the destructor ends and discards it.
 class Capture {
  public:
-  /// With `into`, the capture fills that graph, and makes none of its own.
-  explicit Capture(cudaStream_t stream, cudaGraph_t into = nullptr);
+  /// With an `arm`, the capture fills that graph, and makes none of its own.
+  explicit Capture(cudaStream_t stream, cudaGraph_t arm = nullptr);
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
   ~Capture();
@@ -42,8 +55,10 @@ class Capture {
   Graph finish();
 
  private:
+  cudaError_t end(cudaGraph_t& made) noexcept;
+
   cudaStream_t stream_;
-  bool makes_graph_;
+  cudaGraph_t arm_;
   bool open_ = true;
 };
 

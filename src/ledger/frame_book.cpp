@@ -11,9 +11,10 @@ namespace {
 constexpr std::int64_t still_live = std::numeric_limits<std::int64_t>::max();
 }  // namespace
 
-Layout Layout::planned() const {
+Layout Layout::planned(std::optional<std::size_t> extra_bytes) const {
   Layout result = *this;
-  result.placement = plan::place(lifetimes);
+  result.placement =
+      extra_bytes ? plan::place_apart(lifetimes, *extra_bytes) : plan::place(lifetimes);
   return result;
 }
 

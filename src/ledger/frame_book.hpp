@@ -1,6 +1,7 @@
 // The bookkeeping of one iteration's temporaries.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,8 +18,8 @@ struct Layout {
   /// The peak of the requested bytes, with each block counted from its first use to its last.
   std::size_t live_peak_bytes = 0;
 
-  /// The same temporaries, placed for the least memory.
-  Layout planned() const;
+  /// The same temporaries, placed for the least memory, or apart within `extra_bytes` more.
+  Layout planned(std::optional<std::size_t> extra_bytes = {}) const;
 };
 
 // Note [Foreign forks]

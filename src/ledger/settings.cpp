@@ -15,6 +15,8 @@ constexpr std::size_t most_mebibytes = std::size_t{1} << 30U;
 
 /// Splits at commas outside brackets, drops white space, and lowers the case.
 std::vector<std::string> entries_of(std::string_view text, std::string_view source) {
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";  // From `$(cat settings.txt)`.
+  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
   std::vector<std::string> entries(1);
   int depth = 0;
   for (const unsigned char c : text) {

@@ -91,7 +91,14 @@ void Body::retain(Storage& storage) {
   used_.push_back(storage.shared_from_this());
 }
 
-bool Body::begin_operation(cudaStream_t stream) {
+Declarations* Body::declarations() {
+  if (current_body == nullptr) return nullptr;
+  auto& collected = current_body->declarations_;
+  return collected ? &*collected : nullptr;
+}
+
+bool Body::begin_operation(cudaStream_t stream, Operation kind) {
+  if (Declarations* declared = declarations()) declared->begin(stream, kind);
   bool ordered = false;
   if (Body* body = current_body) {
     const Lock lock{body->mutex_};
@@ -104,7 +111,10 @@ bool Body::begin_operation(cudaStream_t stream) {
   return std::exchange(in_ordered_operation, ordered);
 }
 
-void Body::end_operation(bool was_ordered) noexcept { in_ordered_operation = was_ordered; }
+void Body::end_operation(bool was_ordered) noexcept {
+  in_ordered_operation = was_ordered;
+  if (Declarations* declared = declarations()) declared->end();
+}
 
 std::byte* Body::use(std::optional<Id>& id, const Storage& storage) {
   const Lock lock{mutex_};

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ledger/frame_book.hpp"
+#include "memory/declarations.hpp"
 #include "memory/device.hpp"
 #include "memory/frontier.hpp"
 #include "memory/storage.hpp"
@@ -85,8 +86,13 @@ class Body : public std::enable_shared_from_this<Body> {
 
   /// Marks the start of an operation on `stream`, and returns what to pass to `end_operation`.
   /// In between, addresses that this thread takes are known to be used in stream order.
-  static bool begin_operation(cudaStream_t stream);
+  static bool begin_operation(cudaStream_t stream, Operation kind);
   static void end_operation(bool was_ordered) noexcept;
+
+  /// From now on, notes what each operation of this capture reads and writes.
+  const Declarations& collect_declarations() { return declarations_.emplace(); }
+  /// Null unless this thread's body collects them.
+  static Declarations* declarations();
 
   int open_fork();
   bool is_open(int fork) const;
@@ -131,6 +137,7 @@ class Body : public std::enable_shared_from_this<Body> {
   mutable std::recursive_mutex mutex_;  // Temporaries may be used and dropped on other threads.
   ledger::FrameBook book_;
   Frontier frontier_;
+  std::optional<Declarations> declarations_;
   std::vector<std::shared_ptr<Storage>> used_;
   std::size_t segment_begin_ = 0;
   std::vector<OpenFork> open_forks_;

@@ -1,1 +1,2 @@
-stepgraph_add_layer(plan SOURCES picture.cpp placement.cpp skyline.cpp)
+stepgraph_add_layer(plan
+  SOURCES conflicts.cpp picture.cpp placement.cpp runs.cpp schedule.cpp skyline.cpp)

@@ -29,4 +29,9 @@ std::size_t peak_bytes(std::span<const Lifetime> blocks);
 /// sizes, so it shares their alignment. The same input always gives the same result.
 Placement place(std::span<const Lifetime> blocks);
 
+/// Like `place`, but takes up to `extra_bytes` more, to leave a freed block's memory alone for a
+/// while. Whatever uses that memory next must wait for the block's last user, so this is what lets
+/// work overlap.
+Placement place_apart(std::span<const Lifetime> blocks, std::size_t extra_bytes);
+
 }  // namespace stepgraph::plan

@@ -12,12 +12,11 @@ add_library(stepgraph::ranks ALIAS stepgraph_ranks)
 
 find_path(STEPGRAPH_NCCL_INCLUDE_DIR nccl.h HINTS ENV NCCL_HOME ${CUDAToolkit_INCLUDE_DIRS}
           PATH_SUFFIXES include)
-find_library(STEPGRAPH_NCCL_LIBRARY nccl HINTS ENV NCCL_HOME ${CUDAToolkit_LIBRARY_DIR}
-             PATH_SUFFIXES lib)
-if(STEPGRAPH_NCCL_INCLUDE_DIR AND STEPGRAPH_NCCL_LIBRARY)
+include(${PROJECT_SOURCE_DIR}/cmake/stepgraph-nccl.cmake)
+if(STEPGRAPH_NCCL_INCLUDE_DIR AND TARGET stepgraph::nccl)
   target_compile_definitions(stepgraph_ranks PRIVATE STEPGRAPH_HAS_NCCL)
   target_include_directories(stepgraph_ranks SYSTEM PRIVATE ${STEPGRAPH_NCCL_INCLUDE_DIR})
-  target_link_libraries(stepgraph_ranks PRIVATE ${STEPGRAPH_NCCL_LIBRARY})
+  target_link_libraries(stepgraph_ranks PRIVATE stepgraph::nccl)
 else()
   message(STATUS "NCCL was not found (set NCCL_HOME): only one rank, or a fake world, will run")
 endif()

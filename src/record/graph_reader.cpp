@@ -144,13 +144,8 @@ void GraphReader::append(cudaGraph_t graph, const Annotations& annotations, Grap
 void GraphReader::append_node(cudaGraphNode_t node, const Annotations& annotations,
                               GraphRecord& record) {
   const auto arms = annotations.arms.find(node);
-  cudaGraphNodeType type = cudaGraphNodeTypeConditional;
-  if (arms == annotations.arms.end()) {
-    // The runtime has no name for some of the driver's types. Such a node counts only by its edges.
-    const cudaError_t status = cudaGraphNodeGetType(node, &type);
-    cuda::ignore(status);
-    if (status != cudaSuccess) type = cudaGraphNodeTypeEmpty;
-  }
+  const cudaGraphNodeType type =
+      arms != annotations.arms.end() ? cudaGraphNodeTypeConditional : cuda::type_of(node);
   const std::size_t index = record.nodes.size();
   record.nodes.push_back(read_node(node, type));
   record.parents.emplace_back();

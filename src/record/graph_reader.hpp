@@ -9,6 +9,7 @@
 #include <initializer_list>
 #include <map>
 #include <span>
+#include <string>
 #include <type_traits>
 #include <unordered_map>
 #include <vector>
@@ -37,7 +38,8 @@ struct Annotations {
   struct OfGraph {
     /// The rules that are waived from a node on.
     std::map<std::size_t, std::uint32_t> waived;
-    std::map<std::size_t, StandIn> stand_ins;  ///< By first node.
+    std::map<std::size_t, StandIn> stand_ins;     ///< By first node.
+    std::map<std::size_t, std::string> sections;  ///< By first node.
     std::vector<Span> beside_branches;  ///< Added to this graph while an arm was being captured.
   };
 
@@ -66,11 +68,12 @@ class GraphReader {
  public:
   /// Adds a graph's nodes to `record`. Its device must be current.
   void read(cudaGraph_t graph, const Annotations& annotations, GraphRecord& record);
+  /// A node that does no work has a kind that is no operation.
+  trace::Event read_node(cudaGraphNode_t node, cudaGraphNodeType type);
 
  private:
   void append(cudaGraph_t graph, const Annotations& annotations, GraphRecord& record);
   void append_node(cudaGraphNode_t node, const Annotations& annotations, GraphRecord& record);
-  trace::Event read_node(cudaGraphNode_t node, cudaGraphNodeType type);
   trace::Event read_kernel(cudaGraphNode_t node);
   const trace::KernelPtr& describe(const CUDA_KERNEL_NODE_PARAMS& launch);
 

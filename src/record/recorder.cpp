@@ -330,6 +330,11 @@ void Recorder::add_memory(const Allocation& found) {
   remember_memory(found);
 }
 
+void Recorder::add_copy_source(std::uint64_t address, std::uint64_t bytes) {
+  const std::lock_guard lock{mutex_};
+  host_buffers_.watch(address, bytes, false);
+}
+
 void Recorder::repeat_memory() {
   const std::lock_guard lock{mutex_};
   for (const Allocation& known : memory_.values()) sink_(memory_found(known));

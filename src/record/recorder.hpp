@@ -56,6 +56,7 @@ class Recorder {
   void settle_host_writes();
   /// Records `found` as memory that exists.
   void add_memory(const Allocation& found);
+  void add_copy_source(std::uint64_t address, std::uint64_t bytes);
   /// Records all known memory again, for a listener that has just joined.
   void repeat_memory();
 

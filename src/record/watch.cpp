@@ -115,6 +115,10 @@ void Watch::add_temporary(const void* address, std::uint64_t bytes) {
   add_for(events_.get(), std::move(event));
 }
 
+void Watch::add_copy_source(std::uint64_t address, std::uint64_t bytes) {
+  if (events_) watcher().recorder.add_copy_source(address, bytes);
+}
+
 std::vector<Event> Watch::take() {
   Events taken;
   if (!events_) return taken;

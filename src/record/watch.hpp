@@ -53,6 +53,8 @@ class Watch {
   /// Tells of a temporary that was handed out inside the current step. Its address may then differ
   /// from step to step, while without this only the order of reads and writes can show that.
   void add_temporary(const void* address, std::uint64_t bytes);
+  /// Tells of pinned memory that a step will copy, so that a write before that copy is seen.
+  void add_copy_source(std::uint64_t address, std::uint64_t bytes);
 
   /// The events so far, with functions, files and lines.
   std::vector<trace::Event> take();

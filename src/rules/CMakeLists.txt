@@ -10,4 +10,4 @@ stepgraph_add_layer(rules
     # What becomes of their findings.
     finding.cpp report_json.cpp report_text.cpp suppressions.cpp
   LIBRARIES stepgraph_trace)
-target_link_libraries(stepgraph_rules PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(stepgraph_rules PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

@@ -145,6 +145,7 @@ class Examiner {
                               });
       // A larger struct may have an unused member that flickers between a few old values.
       const bool is_used = field.size <= 8 || keep_changing(place.values);
+      if (!is_used && are_upper_halves(place)) return;
       report(place, reading == Reading::integer && !above_flag && is_used, reading);
     } else if (reading == Reading::integer && keep_changing(place.values)) {
       // Leftovers hold counters too. A functor's own members come after its arrays.
@@ -158,6 +159,13 @@ class Examiner {
     if (place.size == 8) return false;
     if (place.offset % 8 != 0) return looks_like_address(word_at(call_.arguments, place.offset));
     return std::ranges::any_of(place.history.values, looks_like_address) && are_aligned(place);
+  }
+
+  /// Padding after a 4-byte member keeps the top of whatever address or number was there.
+  static bool are_upper_halves(const Place& place) {
+    return place.offset % 8 == 4 && std::ranges::all_of(place.values, [](std::uint64_t half) {
+             return half == 0 || half == 0xffffffff || looks_like_address(half << 32 | 1U << 31);
+           });
   }
 
   static bool are_aligned(const Place& place) {

@@ -4,15 +4,25 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <sstream>
 #include <stdexcept>
 
 namespace stepgraph::rules {
+namespace {
 
-void Suppressions::read(std::istream& text, const std::string& name) {
+std::string lowered(std::string word) {
+  for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return word;
+}
+
+}  // namespace
+
+void Suppressions::read(const std::string& text, const std::string& name) {
+  std::istringstream lines{text};
   std::string line;
-  for (int number = 1; std::getline(text, line); ++number) {
+  for (int number = 1; std::getline(lines, line); ++number) {
     const auto malformed = [&](const std::string& reason) {
       return std::runtime_error{fmt::format("{}:{}: {}", name, number, printable(reason))};
     };
@@ -20,6 +30,7 @@ void Suppressions::read(std::istream& text, const std::string& name) {
     std::string rule;
     std::string place;
     if (!(words >> rule)) continue;
+    rule = lowered(rule);
     std::getline(words >> std::ws, place);
     place.erase(place.find_last_not_of(" \t\r") + 1);
     if (rule == "version") {
@@ -30,9 +41,10 @@ void Suppressions::read(std::istream& text, const std::string& name) {
                 fmt::format("{}:{}: {} {}", name, number, rule, place)};
     if (!entry.rule && rule != "*") throw malformed("there is no rule `" + rule + '`');
     constexpr std::string_view function_prefix = "function:";
-    if (place.starts_with(function_prefix)) {
+    if (lowered(place).starts_with(function_prefix)) {
       entry.names_function = true;
       entry.glob = place.substr(function_prefix.size());
+      entry.glob.erase(0, entry.glob.find_first_not_of(" \t"));
     } else if (const auto colon = place.rfind(':'); colon != place.npos) {
       const char* end = place.data() + place.size();
       if (std::from_chars(&place[colon + 1], end, entry.line).ptr != end || entry.line == 0) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <istream>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,7 +14,7 @@ class Suppressions {
  public:
   /// Adds a file's entries. Throws std::runtime_error, with `name` and the line, if one is
   /// malformed.
-  void read(std::istream& text, const std::string& name);
+  void read(const std::string& text, const std::string& name);
   /// Removes the findings that match, and lists the entries that matched none.
   void apply(Report& report) const;
 

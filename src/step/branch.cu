@@ -45,6 +45,7 @@ void Pass::run_branch(const Tensor<std::int32_t>& condition, const Frame::Arm& t
 
   const std::size_t before = position().nodes;
   for (std::size_t i = 0; i < branch.arms.size(); ++i) {
+    ++unfinished_arms_;
     cuda::Capture capture{body_.arm_stream(), branch.arms[i]};
     const auto arm = [&] {
       (i == 0 ? then : otherwise)();
@@ -53,6 +54,7 @@ void Pass::run_branch(const Tensor<std::int32_t>& condition, const Frame::Arm& t
     };
     run_arm(arm, scopes.at(i), body_.arm_stream());
     capture.finish();
+    --unfinished_arms_;
   }
   if (const std::size_t after = position().nodes; after > before) {
     annotations_.graphs[outer].beside_branches.push_back({before, after});

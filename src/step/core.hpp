@@ -2,6 +2,8 @@
 
 #include <memory>
 
+#include "ledger/frame_book.hpp"
+#include "plan/schedule.hpp"
 #include "step/participant.hpp"
 #include "stepgraph/step.hpp"
 #include "tensor/exchange.hpp"
@@ -23,6 +25,15 @@ struct Core {
   StepStats stats{};
 
   Device& device() const { return exchange->device(); }
+  /// Recapture is bound by the host, so it would only lose by reordering.
+  plan::Order order() const {
+    const bool reorders = options.reordering.enabled && mode == Mode::replay;
+    return reorders ? plan::Order::by_data : plan::Order::as_written;
+  }
+  ledger::Layout planned(const ledger::Layout& layout) const {
+    return order() == plan::Order::by_data ? layout.planned(options.reordering.extra_bytes)
+                                           : layout.planned();
+  }
 };
 
 }  // namespace stepgraph::detail

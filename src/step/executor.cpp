@@ -4,6 +4,7 @@
 
 #include "cuda/graph.hpp"
 #include "step/pass.hpp"
+#include "step/wiring.hpp"
 
 namespace stepgraph::detail {
 namespace {
@@ -154,7 +155,7 @@ void Executor::deliver() {
 
 void Executor::rehearse() { run_on_tickets(ledger::Reuse::never); }
 
-Recording Executor::capture(const ledger::Layout* plan) {
+Recording Executor::capture(const ledger::Layout* plan, plan::Order order) {
   require_no_earlier_error();
   if (!captured_chunks_) {
     std::uint64_t chunks = 0;
@@ -165,6 +166,8 @@ Recording Executor::capture(const ledger::Layout* plan) {
   }
   const std::uint64_t chunks = *captured_chunks_;
   const auto body = make_body(ledger::Reuse::captured, plan);
+  const Declarations* declared =
+      order != plan::Order::as_written ? &body->collect_declarations() : nullptr;
   Recording recording;
   std::optional<cuda::Capture> capture;
   const auto begin_graph = [&] {
@@ -176,6 +179,9 @@ Recording Executor::capture(const ledger::Layout* plan) {
     exchange().enqueue_end(segment.outputs);
     segment.graph = capture->finish();  // NOLINT(bugprone-unchecked-optional-access): it began.
     body->order_reuse(segment.graph.get());
+    if (declared != nullptr) {
+      reorder(segment.graph.get(), *declared, order, core_.options.reordering.early_starts);
+    }
     return segment;
   };
 

@@ -30,7 +30,7 @@ class Executor {
   /// Runs the iteration, and returns where its temporaries were.
   ledger::Layout run_eagerly();
   /// Runs nothing. Temporaries follow `plan`, which may be null.
-  Recording capture(const ledger::Layout* plan);
+  Recording capture(const ledger::Layout* plan, plan::Order order);
   /// If `counts` is given, it is called after the launch, and says whether that was an iteration.
   /// The recording must then have no Break.
   void launch(const Executable& executable, const Recording& recording,

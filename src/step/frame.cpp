@@ -54,6 +54,7 @@ void Frame::run_eagerly(const Break& part, std::initializer_list<AnyTensor> tens
 }
 
 void Frame::section(const std::string& name) {
+  pass_->note_section(name);
   detail::Exchange& exchange = *pass_->core().exchange;
   if (!exchange.waiter().has_deadline()) return;
   const Call scope{*this};

@@ -39,9 +39,15 @@ Flow Pass::run(OnBreak on_break) {
     return Flow::skip_rest;
   }
   if (skipped_) throw UsageError{"a Break skipped the rest, but the body caught that and went on"};
+  require_whole_arms();
   // A bad `<<<>>>` leaves a capture intact, and its kernel would be missing without a word.
   cuda::check_last_error("run all of the body's CUDA calls");
   return Flow::proceed;
+}
+
+void Pass::require_whole_arms() const {
+  if (unfinished_arms_ == 0) return;
+  throw UsageError{"the capture of a branch's arm failed, but the body caught that and went on"};
 }
 
 Random Pass::random() {
@@ -62,6 +68,7 @@ Pass::Scope Pass::next_scope(bool repeats) {
 
 void Pass::run_break(Interruption interruption) {
   if (body_.is_in_arm()) throw UsageError{"a Break cannot be inside a branch"};
+  require_whole_arms();
   const record::Mute mute;
   cuda::check_last_error("run all of the body's CUDA calls");
   skipped_ = skipped_ || on_break_(std::move(interruption)) == Flow::skip_rest;
@@ -73,6 +80,7 @@ void Pass::run_break(Interruption interruption) {
 
 void Pass::run_opaque(trace::Event meaning, const std::function<void()>& work) {
   const record::Mute mute;
+  if (Declarations* declared = Body::declarations()) declared->withdraw();
   const record::Position before = position();
   work();
   const std::size_t after = position().nodes;
@@ -84,6 +92,11 @@ void Pass::run_opaque(trace::Event meaning, const std::function<void()>& work) {
 void Pass::note_waivers() {
   const auto [graph, nodes] = position();
   if (graph != nullptr) annotations_.graphs[graph].waived[nodes] = waived_rules();
+}
+
+void Pass::note_section(const std::string& name) {
+  const auto [graph, nodes] = position();
+  if (graph != nullptr) annotations_.graphs[graph].sections[nodes] = name;
 }
 
 record::Position Pass::position() const {

@@ -32,7 +32,7 @@ class Pass {
   Body& body() const { return body_; }
   Random random();
   void run_break(Interruption interruption);
-  /// `otherwise` may be empty. See branch.cpp.
+  /// `otherwise` may be empty. See branch.cu.
   void run_branch(const Tensor<std::int32_t>& condition, const Frame::Arm& then,
                   const Frame::Arm& otherwise, bool loops);
 
@@ -41,6 +41,7 @@ class Pass {
   void run_opaque(trace::Event meaning, const std::function<void()>& work);
   /// Notes which rules this thread waives from here on, so that audits know them too.
   void note_waivers();
+  void note_section(const std::string& name);
   /// Its graph is null in an eager pass, and in a broken capture.
   record::Position position() const;
 
@@ -59,6 +60,7 @@ class Pass {
   static std::uint32_t part_of(const Scope& scope) {
     return static_cast<std::uint32_t>(scope.id) | 1U;
   }
+  void require_whole_arms() const;
   void run_arm(const Frame::Arm& arm, Scope scope, cudaStream_t stream);
   bool read_condition(const Tensor<std::int32_t>& condition);
   void send_condition(cudaGraphConditionalHandle handle, const Tensor<std::int32_t>& condition);
@@ -72,6 +74,7 @@ class Pass {
   OnBreak on_break_;
   std::optional<record::Part> segment_;
   bool skipped_ = false;
+  int unfinished_arms_ = 0;
   Pass* outer_;  // A Break may run a step of another Context.
 };
 

@@ -9,6 +9,7 @@
 #include "step/mode.hpp"
 #include "step/range.hpp"
 #include "step/scopes.hpp"
+#include "step/wiring.hpp"
 #include "tensor/internals.hpp"
 
 namespace stepgraph::detail {
@@ -133,6 +134,16 @@ void Runner::verify(double tolerance, const Key& key) {
   });
 }
 
+Profile Runner::profile(const Key& key) {
+  Profile result;
+  attempt("profile()", [&] {
+    const NvtxRange range{"stepgraph profile"};
+    result = select(key).profile();
+    after_iteration();
+  });
+  return result;
+}
+
 void Runner::after_iteration() {
   try {
     device().pool().snapshot_after(state().iteration);
@@ -164,7 +175,9 @@ StepStats Runner::stats() const {
   const ledger::Layout& layout = recording().footprint.layout;
   result.segments = recording().segments.size();
   for (const Segment& segment : recording().segments) {
-    result.nodes += cuda::node_count(segment.graph.get());
+    const Wiring wiring{segment.graph.get()};
+    result.nodes += wiring.nodes.size();
+    result.longest_chain += plan::longest_chain(wiring.parents).size();
   }
   result.arena_bytes = layout.placement.bytes;
   result.arena_bound_bytes = plan::peak_bytes(layout.lifetimes);

@@ -18,6 +18,7 @@ class Runner {
   void run(const Key& key);
   void audit();
   void verify(double tolerance, const Key& key);
+  Profile profile(const Key& key);
   void reset();
 
   Device& device() const { return core_.device(); }

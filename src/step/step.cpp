@@ -48,6 +48,11 @@ void Step::verify(double tolerance, const Key& key) {
   runner_->verify(tolerance, key);
 }
 
+Profile Step::profile(const Key& key) {
+  const HostCall scope{runner().device(), "Step::profile"};
+  return runner_->profile(key);
+}
+
 StepState Step::state() const {
   const HostCall scope{runner().device(), "Step::state (use Frame::iteration)"};
   return runner_->state();

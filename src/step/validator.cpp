@@ -6,6 +6,7 @@
 
 #include "rules/judge.hpp"
 #include "step/inspection.hpp"
+#include "step/stack_addresses.hpp"
 
 namespace stepgraph::detail {
 namespace {
@@ -78,6 +79,7 @@ record::GraphRecord Validator::read(Recording& recording) {
     graph.nodes.push_back(segment.then->describe());
     graph.parents.emplace_back();
   }
+  level_stack_addresses(graph.nodes);
   retain_reached(graph, device_.pool(), recording);
   add_sources(graph, captured_calls_);
   return graph;

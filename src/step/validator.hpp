@@ -30,7 +30,7 @@ class Validator {
   /// Only the last two warm-up iterations are watched, and never the first, so that first-use work
   /// is not taken for a hazard.
   bool watches_warm_up(int index) const;
-  Witness watch() const { return {options_.name, device_, warn_}; }
+  Witness watch() const { return {options_.name, device_, warn_, warm_up_events_}; }
   void add_warm_up(std::vector<trace::Event> events);
   /// Returns whether any of the work escaped the capture, and so ran.
   bool set_capture(std::vector<trace::Event> events);

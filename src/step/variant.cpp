@@ -8,6 +8,7 @@
 #include "cuda/graph.hpp"
 #include "step/failure.hpp"
 #include "step/range.hpp"
+#include "step/stopwatch.hpp"
 #include "step/verifier.hpp"
 
 namespace stepgraph::detail {
@@ -102,7 +103,7 @@ void Variant::run() {
     announce("replays");
   }
   if (core_.mode == Mode::eager) drop_graph();  // Another variant may have fallen back.
-  has_graph() ? replay() : run_eagerly();
+  has_graph() ? replay(executable_, live()) : run_eagerly();
 }
 
 void Variant::audit() {
@@ -121,7 +122,7 @@ void Variant::verify(double tolerance) {
   try {
     verify_iteration({.executor = executor_,
                       .validator = validator_,
-                      .capture = [this](const ledger::Layout* plan) { return capture(plan); },
+                      .capture = [this](auto plan, auto order) { return capture(plan, order); },
                       .live = replays ? recording() : nullptr,
                       .executable = executable_,
                       .tolerance = tolerance});
@@ -130,6 +131,22 @@ void Variant::verify(double tolerance) {
     throw;
   }
   if (replays) validator_.passed_audit(core_.state.iteration - 1);
+}
+
+Profile Variant::profile() {
+  if (core_.mode != Mode::replay || !has_graph() || executor_.has_breaks()) {
+    throw UsageError{"profile() needs a step that is replaying its graph, and has no Break"};
+  }
+  executor_.require_inputs();
+  announce("profiles");
+  std::optional<Recording> fresh;
+  guard_capture([&] { fresh = audit_graph(); });
+  if (!fresh || core_.mode == Mode::eager) throw UsageError{"the step has no graph to profile now"};
+  Stopwatch stopwatch{*fresh, *core_.exchange};
+  const Executable timed = instantiate(*fresh, device().stream());
+  replay(timed, *fresh);
+  device().waiter().wait_for_stream();
+  return stopwatch.read(device().stream());
 }
 
 void Variant::run_eagerly() {
@@ -149,11 +166,11 @@ void Variant::run_eagerly() {
   ++core_.stats.eager_runs;
 }
 
-void Variant::replay() {
+void Variant::replay(const Executable& executable, const Recording& recording) {
   const NvtxRange range{"stepgraph replay"};
   const Hooks& hooks = core_.options.hooks;
   if (hooks.before_replay) hooks.before_replay();
-  executor_.launch(executable_, live());
+  executor_.launch(executable, recording);
   validator_.schedule().count_iteration();
   ++core_.stats.replays;
   if (hooks.after_replay) hooks.after_replay();
@@ -167,13 +184,14 @@ void Variant::capture_first() {
   Findings early = validator_.judge(core_.mode);
   if (has_error(early) && !tolerate(std::move(early), false)) return;
 
-  if (warm_up_layout_) plan_ = warm_up_layout_->planned();
+  if (warm_up_layout_) plan_ = core_.planned(*warm_up_layout_);
   warm_up_layout_.reset();
   Recording recording;
   try {
     recording = capture_watched();
   } catch (const CaptureError&) {
-    Findings causes = validator_.judge(core_.mode);
+    // A capture that was cut short differs from the warm-up, but not as the cause of its failure.
+    Findings causes = validator_.judge(Mode::recapture);
     if (has_error(causes) && !tolerate(std::move(causes), true)) return;
     throw;
   }
@@ -258,14 +276,14 @@ std::optional<Recording> Variant::audit_graph() {
   return fresh;
 }
 
-Recording Variant::capture(const ledger::Layout* plan) {
+Recording Variant::capture(const ledger::Layout* plan, plan::Order order) {
   const NvtxRange range{"stepgraph capture"};
   const Hooks& hooks = core_.options.hooks;
   if (hooks.before_capture) hooks.before_capture();
   const auto began = Clock::now();
   Recording recording;
   try {
-    recording = executor_.capture(plan);
+    recording = executor_.capture(plan, order);
   } catch (...) {
     rethrow_from_capture();
   }
@@ -286,7 +304,8 @@ bool Variant::replan(const Recording& recording) {
   if (recording.footprint.followed_plan || (core_.mode == Mode::recapture && !has_grown)) {
     return false;
   }
-  return pages(plan_.emplace(taken.planned())) < pages(taken);
+  plan_ = core_.planned(taken);
+  return pages(*plan_) < pages(taken) || core_.order() == plan::Order::by_data;
 }
 
 void Variant::install(Recording recording) {

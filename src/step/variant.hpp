@@ -20,6 +20,7 @@ class Variant {
   void run();
   void audit();
   void verify(double tolerance);
+  Profile profile();
   /// Waits for its iterations.
   void wait() const;
 
@@ -41,15 +42,16 @@ class Variant {
   void settle_with_ranks(const AuditSchedule& schedule, bool had_graph);
 
   void run_eagerly();
-  void replay();
+  void replay(const Executable& executable, const Recording& recording);
 
   void capture_first();
   void recapture();
   /// Returns the fresh capture, unless the step has fallen back.
   std::optional<Recording> audit_graph();
-  Recording capture(const ledger::Layout* plan);
+  Recording capture(const ledger::Layout* plan) { return capture(plan, core_.order()); }
+  Recording capture(const ledger::Layout* plan, plan::Order order);
   Recording capture_watched();
-  /// Plans again after a capture that strayed from the plan. Returns whether that saves memory.
+  /// Plans again after a capture that strayed from the plan. Returns whether that gains anything.
   bool replan(const Recording& recording);
   void install(Recording recording);
 

@@ -16,10 +16,9 @@ namespace {
 /// The memory that an iteration may change, as it was before.
 class State {
  public:
-  explicit State(Executor& executor) {
+  explicit State(Executor& executor) : sequence_{&executor.core().exchange->sequence()} {
     for (const auto& storage : executor.device().pool().storages()) {
-      if (storage.get() != &executor.core().exchange->sequence() && storage->obstacle().empty())
-        add(storage);
+      if (storage->obstacle().empty()) add(storage);
     }
     for (const auto& [address, storage] : executor.device().registered()) add(storage);
   }
@@ -63,6 +62,7 @@ class State {
 
  private:
   void add(const std::shared_ptr<Storage>& storage) {
+    if (storage.get() == sequence_) return;  // It counts launches, which are not undone.
     auto* address = address_of<std::byte>(*storage);
     const auto begin = reinterpret_cast<std::uintptr_t>(address);
     if (covered_.gaps({begin, begin + storage->bytes()}).empty()) return;
@@ -70,6 +70,7 @@ class State {
     saved_.save({address, storage->bytes(), storage});
   }
 
+  const Storage* sequence_;
   SavedState saved_;
   ledger::RangeSet covered_;
 };
@@ -106,11 +107,15 @@ void verify_iteration(const Verification& job) {
   executor.deliver();
   State state{executor};
 
-  const ledger::Layout plan = job.live != nullptr ? job.live->footprint.layout
-                                                  : job.capture(nullptr).footprint.layout.planned();
-  Recording first = job.capture(&plan);
+  const plan::Order order = executor.core().order();
+  const ledger::Layout plan =
+      job.live != nullptr ? job.live->footprint.layout
+                          : executor.core().planned(job.capture(nullptr, order).footprint.layout);
+  Recording first = job.capture(&plan, order);
   refuse_breaks();
-  Recording second = job.capture(&plan);
+  Recording second = job.capture(&plan, order);
+  std::optional<Recording> contrary;
+  if (order == plan::Order::by_data) contrary = job.capture(&plan, plan::Order::contrary);
   const record::GraphRecord graph = job.validator.read(second);
   std::string problems;
   Findings findings = job.validator.compare(job.validator.read(first), graph);
@@ -133,8 +138,21 @@ void verify_iteration(const Verification& job) {
     executor.rehearse();
     const SavedState eager = state.results(recording);
     state.restore();
+    std::optional<Mismatch> in_contrary_order;
+    if (contrary) {
+      executor.launch(instantiate(*contrary, executor.device().stream()), *contrary, [&] {
+        in_contrary_order = first_mismatch(eager, job.tolerance);
+        return false;
+      });
+      state.restore();
+    }
+    if (in_contrary_order) {
+      in_contrary_order->text +=
+          ", run in another order that its declarations allow; a launch or a call may use memory "
+          "that it does not declare";
+    }
     executor.launch(job.live != nullptr ? job.executable : stand_in, recording, [&] {
-      mismatch = first_mismatch(eager, job.tolerance);
+      mismatch = in_contrary_order ? in_contrary_order : first_mismatch(eager, job.tolerance);
       return !mismatch && problems.empty();
     });
     if (mismatch) problems += (problems.empty() ? "" : "; ") + mismatch->text;

@@ -12,7 +12,7 @@ struct Verification {
   Executor& executor;
   Validator& validator;
   /// Captures the body, with the hooks, on a plan that may be null.
-  std::function<Recording(const ledger::Layout*)> capture;
+  std::function<Recording(const ledger::Layout*, plan::Order)> capture;
   /// The graph that is being replayed. Without one, a fresh capture stands in.
   const Recording* live = nullptr;
   const Executable& executable;

@@ -3,7 +3,18 @@
 #include <atomic>
 #include <unordered_set>
 
+#include "step/stack_addresses.hpp"
+
 namespace stepgraph::detail {
+namespace {
+
+bool is_pinned(std::uint64_t address) {
+  cudaPointerAttributes attributes{};
+  cuda::ignore(cudaPointerGetAttributes(&attributes, reinterpret_cast<const void*>(address)));
+  return attributes.type == cudaMemoryTypeHost;
+}
+
+}  // namespace
 
 void warn_if_unattached(const record::Watch& watch, const Warn& warn) {
   static std::atomic<bool> said{false};
@@ -12,15 +23,24 @@ void warn_if_unattached(const record::Watch& watch, const Warn& warn) {
        "; CUDA calls are not watched, so only the graph is inspected and audited");
 }
 
-Witness::Witness(const std::string& step, Device& device, const Warn& warn) {
+Witness::Witness(const std::string& step, Device& device, const Warn& warn,
+                 std::span<const trace::Event> earlier) {
   warn_if_unattached(watch_, warn);
+  for (const trace::Event& call : earlier) {
+    if (call.kind == trace::Kind::copy && !call.has(trace::flag::muted) && call.bytes > 0 &&
+        is_pinned(call.source) && is_pinned(call.source + call.bytes - 1)) {
+      watch_.add_copy_source(call.source, call.bytes);
+    }
+  }
   watch_.begin_step(step, device.stream());
   watch_.add_temporary(device.pool().arena(), device.pool().arena_capacity());
 }
 
 std::vector<trace::Event> Witness::finish() {
   watch_.end_step();
-  return watch_.take();
+  std::vector<trace::Event> events = watch_.take();
+  level_stack_addresses(events);
+  return events;
 }
 
 CapturedWork sort_captured_work(std::span<const trace::Event> events) {

@@ -19,7 +19,9 @@ void warn_if_unattached(const record::Watch& watch, const Warn& warn);
 /// Attaches for one eager iteration or one capture, and ends CUPTI again when it goes.
 class Witness {
  public:
-  Witness(const std::string& step, Device& device, const Warn& warn);
+  /// `earlier` iterations show which pinned buffers the body may write before it copies them.
+  Witness(const std::string& step, Device& device, const Warn& warn,
+          std::span<const trace::Event> earlier);
 
   /// Empty if CUPTI was not to be had.
   std::vector<trace::Event> finish();

@@ -40,6 +40,8 @@ __global__ void fill_kernel(std::uint8_t* to, std::int64_t bytes, std::uint64_t 
 }
 
 struct Constants {
+  using PlainArgument = void;
+
   std::uint8_t bytes[threads];
 };
 

@@ -8,7 +8,7 @@
 
 namespace stepgraph {
 
-Queue::Call::Call(Queue& queue) : queue_{queue} {
+Queue::Call::Call(Queue& queue, detail::Operation kind) : queue_{queue} {
   queue.require_open();
   queue.lock();
   try {
@@ -17,7 +17,7 @@ Queue::Call::Call(Queue& queue) : queue_{queue} {
     queue.unlock();
     throw;
   }
-  was_ordered_ = detail::Body::begin_operation(queue.stream_);
+  was_ordered_ = detail::Body::begin_operation(queue.stream_, kind);
 }
 
 Queue::Call::~Call() {
@@ -52,9 +52,11 @@ AnyTensor Queue::view(void* memory, DType dtype, const Shape& shape, std::string
 }
 
 void Queue::launch_kernel(const void* kernel, dim3 grid, dim3 block, SharedBytes shared,
-                          void** arguments) {
+                          void** arguments, bool starts_early) {
   cuda::check(cudaLaunchKernel(kernel, grid, block, arguments, shared.bytes, stream_),
               "launch a kernel");
+  detail::Declarations* declared = detail::Body::declarations();
+  if (declared != nullptr && starts_early) declared->allow_early_start(kernel);
 }
 
 void Queue::declare(std::initializer_list<AnyTensor> tensors, detail::Access access) {

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "memory/body.hpp"
 #include "stepgraph/error.hpp"
 #include "tensor/internals.hpp"
 
@@ -32,7 +33,9 @@ AnyTensor::AnyTensor(std::shared_ptr<detail::Storage> storage, std::size_t offse
 const std::string& AnyTensor::name() const { return TensorInternals::storage(*this).name(); }
 
 void* AnyTensor::address(detail::Access access) const {
-  return TensorInternals::storage(*this).use(TensorInternals::part(*this), access) + offset_;
+  void* first = TensorInternals::storage(*this).use(TensorInternals::part(*this), access) + offset_;
+  if (auto* declared = detail::Body::declarations()) declared->touch(first, bytes(), access);
+  return first;
 }
 
 AnyTensor AnyTensor::reshaped(const Shape& shape) const {

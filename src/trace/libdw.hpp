@@ -9,20 +9,12 @@
 
 namespace stepgraph::trace {
 
-#define STEPGRAPH_LIBDW_FUNCTIONS(X)                                                       \
-  X(begin)                                                                                 \
-  X(end)                                                                                   \
-  X(get_units)                                                                             \
-  X(haspc)                                                                                 \
-  X(ranges)                                                                                \
-  X(child)                                                                                 \
-  X(siblingof)                                                                             \
-  X(tag)                                                                                   \
-  X(attr_integrate)                                                                        \
-  X(formudata)                                                                             \
-  X(formstring)                                                                            \
-  X(formref_die) X(getsrc_die) X(lineno) X(linesrc) X(getsrcfiles) X(filesrc) X(peel_type) \
-      X(aggregate_size)
+// clang-format off
+#define STEPGRAPH_LIBDW_FUNCTIONS(X)                                                         \
+  X(begin) X(end) X(get_units) X(haspc) X(ranges) X(child) X(siblingof) X(tag)               \
+  X(attr_integrate) X(formudata) X(formstring) X(formref_die) X(getsrc_die) X(lineno)        \
+  X(linesrc) X(getsrcfiles) X(filesrc) X(peel_type) X(aggregate_size)
+// clang-format on
 
 struct Libdw {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator.

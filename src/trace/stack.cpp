@@ -20,6 +20,17 @@ bool starts_with_any(std::string_view text, Words words) {
 
 bool is_launch_stub(const Frame& frame) { return contains_any(frame.function, {"__device_stub_"}); }
 
+/// nvcc gives each kernel a host function of the same name, whose line is the definition's. An
+/// optimiser may have removed its frame, and then the stub's caller is the user's code.
+bool wraps_kernel(const Frame& frame, const Frame& callee) {
+  if (!is_launch_stub(callee)) return false;
+  std::string_view name = std::string_view{frame.function}.substr(0, frame.function.find('<'));
+  name.remove_prefix(name.rfind(':') + 1);
+  name = name.substr(0, name.find('('));
+  name.remove_prefix(name.rfind(' ') + 1);
+  return frame.function.empty() || (!name.empty() && contains_any(callee.function, {name}));
+}
+
 bool is_installed_library(std::string_view module) {
   const std::string_view name = base_name(module);
   if (name.find(".so") == name.npos) return name.empty() || name.starts_with("python");
@@ -64,11 +75,10 @@ Stack::Stack(std::vector<FramePtr> frames) : frames_{std::move(frames)} {
   has_python_ = std::ranges::any_of(frames_, &Frame::python);
   for (std::size_t i = 0; i < frames_.size(); ++i) {
     const Frame& frame = *frames_[i];
-    // nvcc gives each kernel a host function of the same name, whose line is the definition's.
-    const bool wraps_kernel = i > 0 && is_launch_stub(*frames_[i - 1]);
+    const bool is_wrapper = i > 0 && wraps_kernel(frame, *frames_[i - 1]);
     // Below Python, native code without a source line is a compiled extension or a JIT's launcher.
     const bool is_extension = has_python_ && !frame.python && frame.file.empty();
-    if (!wraps_kernel && !is_extension && !is_library(frame)) user_frames_.push_back(i);
+    if (!is_wrapper && !is_extension && !is_library(frame)) user_frames_.push_back(i);
   }
   for (std::size_t depth = 0; depth < user_frames_.size(); ++depth) {
     path_ = hash_mix(path_, fingerprint(*frames_[user_frames_[depth]]));

@@ -1,5 +1,3 @@
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
-
 set(traces ${CMAKE_CURRENT_BINARY_DIR}/traces)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS traces.tar.xz)
 file(ARCHIVE_EXTRACT INPUT ${CMAKE_CURRENT_SOURCE_DIR}/traces.tar.xz DESTINATION ${traces})

@@ -212,3 +212,29 @@ TEST_CASE("arms and loops are compared only with themselves") {
   CHECK(verdict([&](std::uint32_t i) { return std::vector(1 + i % 2, in_part(1, i, 1)); }) ==
         "error changing-work:5");
 }
+
+TEST_CASE("two captures that differ in padding after a member give nothing") {
+  const auto judge = [](std::uint64_t padding) {
+    const std::vector before{launch("k", {1, 2, 3, 256}, 1, true)};
+    const std::vector after{launch("k", {1, 2, 3, padding << 32 | 256}, 1, true)};
+    return Run::summarize(stepgraph::rules::compare_operations(before, after));
+  };
+  CHECK(judge(0x5580).empty());
+  CHECK(judge(0x7ffc).empty());
+  CHECK(judge(7) == "note frozen-value:1");
+}
+
+TEST_CASE("a launch is shown at its caller with or without the kernel's wrapper") {
+  using namespace stepgraph::trace;
+  const auto frame = [](const char* function, std::uint32_t line) {
+    return std::make_shared<const Frame>(Frame{function, "train.cu", line, "train"});
+  };
+  const FramePtr stub = frame("__device_stub__ZN12_GLOBAL__N_13addEPff", 1);
+  for (const char* wrapper :
+       {"add", "(anonymous namespace)::add", "void ops::add<float>(float*)"}) {
+    CHECK(Stack{{stub, frame(wrapper, 2), frame("update", 3)}}.lead()->line == 3);
+  }
+  for (const char* caller : {"<lambda>", "update"}) {
+    CHECK(Stack{{stub, frame(caller, 2), frame("main", 3)}}.lead()->line == 2);
+  }
+}

@@ -97,6 +97,10 @@ class CommandLine(unittest.TestCase):
         self.assert_refused(with_entries(b"host-sync a.py:x"), "not a line number")
         self.assert_refused(with_entries(b"host-sync"), "expected FILE")
         self.assert_refused(with_entries(b"version 2"), "reads version 1")
+        saved = "Version 1 \r\n\r\n  Frozen-Value\tFunction: step \r\n"
+        for encoding in ("utf-8-sig", "utf-16", "utf-16-be"):
+            self.assertEqual(with_entries(saved.encode(encoding)).returncode, 0)
+        self.assert_refused(with_entries(b" " * (2**20 + 1)), "at most 1 MiB")
 
     def test_every_rule_is_explained_by_the_manual(self):
         listed = check("--explain", "nothing")

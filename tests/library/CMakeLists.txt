@@ -1,14 +1,16 @@
 stepgraph_add_test(plan-tests SOME_ALONE
   SOURCES
     file_test.cpp frame_book_test.cpp history_test.cpp placement_test.cpp ranges_test.cpp
-    settings_test.cpp
+    schedule_test.cpp settings_test.cpp
   LIBRARIES stepgraph_ledger)
 if(STEPGRAPH_HOST_ONLY)
   return()
 endif()
 
 stepgraph_add_test(library-tests
-  SOURCES accord_test.cpp comparison_test.cpp failure_text_test.cpp mode_test.cpp view_test.cpp
+  SOURCES
+    accord_test.cpp comparison_test.cpp failure_text_test.cpp mode_test.cpp profile_test.cpp
+    view_test.cpp
   LIBRARIES stepgraph::stepgraph)
 
 add_library(stepgraph_test_kernels STATIC kernels.cu)
@@ -20,11 +22,12 @@ stepgraph_add_test(library-gpu-tests GPU SOME_ALONE
   SOURCES
     audit_test.cpp branch_test.cpp break_test.cpp deadline_test.cpp device_test.cpp
     failure_test.cpp fork_test.cpp ops_test.cpp pause_test.cpp pool_test.cpp ports_test.cpp
-    random_test.cpp samples_test.cpp snapshot_test.cpp speed_test.cpp steady_test.cpp step_test.cpp
-    thrust_test.cu variant_test.cpp verify_test.cpp
+    random_test.cpp reorder_test.cpp samples_test.cpp snapshot_test.cpp speed_test.cpp
+    steady_test.cpp step_test.cpp thrust_test.cu variant_test.cpp verify_test.cpp
   LIBRARIES stepgraph_test_kernels)
 add_dependencies(library-gpu-tests
-  sample-branch sample-break sample-buckets sample-deadline sample-loop sample-offload)
+  sample-branch sample-break sample-buckets sample-deadline sample-loop sample-offload
+  sample-port-after sample-port-before stepgraph-bench)
 
 # These look for their own lines in reports. A tail call would drop such a frame.
 stepgraph_add_test(hazard-gpu-tests GPU SOME_ALONE

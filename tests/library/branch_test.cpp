@@ -146,11 +146,14 @@ TEST_CASE("a capture that breaks inside an arm is cleaned up", "[provokes-errors
   const auto flag = gpu.full<int>({1}, 1);
   const auto total = gpu.zeros<float>({1});
   bool synchronizes = true;
+  const bool breaks_outer_capture_too = GENERATE(false, true);
   sg::Step step{gpu,
                 [&](sg::Frame& f) {
                   f.run_if(flag, [&] {
                     f.launch(kernel::add, 1, 1, total, 1.F);
-                    if (synchronizes) cudaStreamSynchronize(f.stream());
+                    if (!synchronizes) return;
+                    breaks_outer_capture_too ? cudaDeviceSynchronize()
+                                             : cudaStreamSynchronize(f.stream());
                   });
                 },
                 in_mode(sg::Mode::replay, 0)};

@@ -5,6 +5,7 @@
 
 #include "step/audit.hpp"
 #include "step/saved_state.hpp"
+#include "step/stack_addresses.hpp"
 #include "step/witness.hpp"
 #include "support/catch.hpp"
 
@@ -81,4 +82,18 @@ TEST_CASE("tensors differ by their bits unless a tolerance is given") {
   CHECK_FALSE(differ({100, 1}, {100, 1.5}, 0.01));
   CHECK(differ({INFINITY, 1}, {INFINITY, 1.5}, 0.01).value_or(Difference{}).first == 1);
   CHECK(differ({1, NAN}, {1, 1}, 1e9));
+}
+
+TEST_CASE("arguments that point into the stack all count as one") {
+  const float alpha[2] = {};
+  const auto heap = std::make_unique<float>();
+  const auto leveled = [](const float* pointer) {
+    const auto word = reinterpret_cast<std::uintptr_t>(pointer);
+    std::vector events{stepgraph::record::describe_call("_Z1kPKf", {word})};
+    stepgraph::detail::level_stack_addresses(events);
+    return events[0].arguments;
+  };
+  CHECK(leveled(&alpha[0]) == leveled(&alpha[1]));
+  CHECK(leveled(heap.get()) != leveled(alpha));
+  CHECK(leveled(heap.get()) != leveled(heap.get() + 1));
 }

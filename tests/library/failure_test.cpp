@@ -68,6 +68,18 @@ TEST_CASE("a failed capture loses nothing and can be tried again", "[provokes-er
   CHECK(rig.step.stats().replays == 2);
 }
 
+TEST_CASE("a body that throws in a watched capture is reported by its exception") {
+  sg::Context gpu;
+  int calls = 0;
+  sg::Step step{gpu, [&](sg::Frame& f) {
+                  if (++calls == 4) throw std::domain_error{"injected"};
+                  f.zeros<float>({1});
+                }};
+  CHECK_THROWS_WITH(run(step, 4), mentions("injected") && !mentions("changing-work"));
+  run(step, 2);
+  CHECK(step.stats().replays == 2);
+}
+
 TEST_CASE("a step falls back to eager with one warning if asked to", "[provokes-errors]") {
   std::vector<std::string> warnings;
   sg::StepOptions options = unchecked();

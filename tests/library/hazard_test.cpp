@@ -220,6 +220,7 @@ TEST_CASE("the library reports freed-memory") {
   SECTION("of cudaMalloc") {
     cudaMalloc(reinterpret_cast<void**>(&gone), 64 * mebibyte);
     cudaFree(gone);
+    gone += 32 * mebibyte / sizeof(float);  // Its ends may border on memory that is in use.
   }
   const auto body = [&](sg::Frame& f) { HAZARD(f.launch(kernel::add, 1, 1, gone, 1)); };
   rig.fires("freed-memory", body, 0);

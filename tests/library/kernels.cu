@@ -53,6 +53,21 @@ __device__ void spin(int microseconds) {
 
 __global__ void stay_busy(int microseconds) { spin(microseconds); }
 
+__device__ void mix_into(int* to, const int* from, int salt) {
+  to[threadIdx.x] = static_cast<int>(3U * to[threadIdx.x] + from[threadIdx.x] + salt);
+}
+
+__global__ void mix(int* to, const int* from, int salt) { mix_into(to, from, salt); }
+
+__global__ void mix_early(sg::EarlyStart start, int* to, const int* from, int salt,
+                          int microseconds) {
+  start.wait();
+  spin(microseconds);
+  mix_into(to, from, salt);
+}
+
+__global__ void write_to_const(int* /*unused*/, const int* to) { ++*const_cast<int*>(to); }
+
 __global__ void sleep_if(const int* flag, int microseconds) { spin(*flag != 0 ? microseconds : 0); }
 
 __global__ void wait_for_host(const volatile int* flag) {
@@ -70,6 +85,9 @@ void (*const kernel::count_wrong)(int*, const int*, int, const std::int64_t*,
 void (*const kernel::is_multiple)(int*, const std::int64_t*, int) = ::is_multiple;
 void (*const kernel::count_down)(int*) = ::count_down;
 void (*const kernel::sleep_if)(const int*, int) = ::sleep_if;
+void (*const kernel::mix)(int*, const int*, int) = ::mix;
+void (*const kernel::mix_early)(sg::EarlyStart, int*, const int*, int, int) = ::mix_early;
+void (*const kernel::write_to_const)(int*, const int*) = ::write_to_const;
 void (*const kernel::trap)() = ::trap;
 void (*const kernel::apply)(Update) = ::apply;
 void (*const kernel::sleep)(int) = ::stay_busy;

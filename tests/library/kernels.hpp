@@ -14,6 +14,13 @@ namespace kernel {
 /// These take one thread for each element.
 extern void (*const add)(float* to, float value);
 extern void (*const add_scaled)(float* to, const float* from, const float* scale);
+/// `to[i] = 3 * to[i] + from[i] + salt`, which depends on the order of launches.
+extern void (*const mix)(int* to, const int* from, int salt);
+/// The same, but it starts early, and writes only after `microseconds`.
+extern void (*const mix_early)(sg::EarlyStart, int* to, const int* from, int salt,
+                               int microseconds);
+/// It breaks its word, and writes through the pointer to const.
+extern void (*const write_to_const)(int* unused, const int* to);
 struct Update {
   bool enabled;
   float* to;

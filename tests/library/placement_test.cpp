@@ -121,3 +121,22 @@ TEST_CASE("the picture of a plan keeps names as text") {
   CHECK_THAT(svg, mentions("a&lt;b &amp; c") && mentions(">logits</text>") &&
                       mentions("&lt;/svg&gt;: 2 temporaries in 2.0 MiB"));
 }
+
+TEST_CASE("a plan with room to spare stays within it and reuses memory later", "[plan]") {
+  for (unsigned seed = 0; seed < 12; ++seed) {
+    CAPTURE(seed);
+    const Blocks blocks = random_blocks(seed, 60);
+    const std::size_t extra = std::size_t{1} << (12 + seed);
+    const Placement apart = place_apart(blocks, extra);
+    CHECK(apart.bytes <= place(blocks).bytes + extra);
+    for (std::size_t a = 0; a < blocks.size(); ++a) {
+      for (std::size_t b = a + 1; b < blocks.size() && blocks[b].begin < blocks[a].end; ++b) {
+        REQUIRE((apart.offsets[a] + blocks[a].bytes <= apart.offsets[b] ||
+                 apart.offsets[b] + blocks[b].bytes <= apart.offsets[a]));
+      }
+    }
+  }
+  const Blocks in_turn{{256, 0, 1}, {256, 1, 2}};
+  CHECK(place_apart(in_turn, 0).bytes == 256);
+  CHECK(place_apart(in_turn, 512).bytes == 512);
+}

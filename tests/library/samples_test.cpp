@@ -26,3 +26,18 @@ TEST_CASE("the sample of a deadline runs", "[program]") {
   check_sample("deadline",
                "iteration 7 of 'step' has not ended in 1 s; the GPU is in section 'back");
 }
+
+TEST_CASE("the benchmark's contenders agree", "[program]") {
+  const Outcome outcome =
+      run_command(program("stepgraph-bench") + " --kernels 40 --rounds 2 --round-kernels 400");
+  INFO(outcome.output);
+  CHECK(outcome.exit_code == 0);
+  CHECK_THAT(outcome.output,
+             mentions("40 kernels over 8 tensors  stepgraph") && !mentions("warning"));
+}
+
+TEST_CASE("the ported loop gives what it gave before", "[program]") {
+  const Outcome before = run_command(program("sample-port-before"));
+  CHECK_THAT(before.output, mentions("first weight: 2.9") || mentions("first weight: 3.0"));
+  CHECK(run_command(program("sample-port-after")).output == before.output);
+}

@@ -35,8 +35,8 @@ TEST_CASE("verify is one iteration of a sound step in any phase and mode") {
                 [&](sg::Frame& f) {
                   sg::normal(f, rig.bias, f.random());
                   f.launch(kernel::add, 1, 1, input, 1);
-                  f.fork().launch(kernel::add_scaled, 1, 1, rig.weights, input,
-                                  f.full<float>({1}, 2));
+                  const auto scale = f.full<float>({1}, 2);
+                  f.fork().launch(kernel::add_scaled, 1, 1, rig.weights, input, scale);
                   raw_add(rig.mine, 1, f.stream());
                   sg::copy(f, output.tensor(), rig.weights[0]);
                 },

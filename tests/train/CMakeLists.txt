@@ -8,12 +8,6 @@ stepgraph_add_test(train-tests
           recipe_test.cpp reference_test.cpp safetensors_test.cpp
   LIBRARIES stepgraph_reference nlohmann_json::nlohmann_json)
 
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
-function(add_python_test name label script)
-  add_test(NAME ${name} COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
-  set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 600)
-endfunction()
-
 # A program that a Python test runs.
 function(add_test_tool name source library)
   stepgraph_add_program(${name} SOURCES ${source} LIBRARIES ${library})

@@ -25,7 +25,7 @@ TEST_CASE("every mode gives the same weights after 200 steps and so do pauses", 
   const std::string size = GENERATE("--preset tiny --accumulate 2", "--preset small --batch 16");
   const std::string flags = size + " --steps 200 --dropout 0.2 --val-every 30 --mode ";
   const auto eager = run_trainer(flags + "eager");
-  for (const char* mode : {"graph", "plain-graph", "graph --offload-every 10 --verify"}) {
+  for (const char* mode : {"graph --profile", "plain-graph", "graph --offload-every 10 --verify"}) {
     const auto other = run_trainer(flags + mode);
     CHECK(other["weights_hash"] == eager["weights_hash"]);
     CHECK(other["val_loss"] == eager["val_loss"]);

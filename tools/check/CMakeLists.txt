@@ -1,5 +1,3 @@
-include(GNUInstallDirs)
-
 # --explain prints sections of the manual.
 set(manual_path ${PROJECT_SOURCE_DIR}/docs/rules.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manual_path})
@@ -11,12 +9,11 @@ stepgraph_configure_target(stepgraph_check_ring)
 
 stepgraph_add_program(stepgraph-check
   SOURCES explain.cpp main.cpp session.cpp
-  LIBRARIES stepgraph_check_ring stepgraph_rules CLI11::CLI11)
+  LIBRARIES stepgraph_check_ring stepgraph_rules stepgraph_text CLI11::CLI11)
 target_include_directories(stepgraph-check
   PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_BINARY_DIR})
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(stepgraph-check PRIVATE STEPGRAPH_INSTALLED_LIBRARIES="${bin_to_lib}")
-install(TARGETS stepgraph-check)
 
 if(STEPGRAPH_HOST_ONLY)
   return()
@@ -34,6 +31,3 @@ target_link_options(stepgraph-inject PRIVATE
   -static-libstdc++ LINKER:--as-needed,--no-undefined,-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/inject/exports.map)
 add_dependencies(stepgraph-check stepgraph-inject)
-install(TARGETS stepgraph-inject LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
-
-add_subdirectory(${PROJECT_SOURCE_DIR}/samples/hazards ${PROJECT_BINARY_DIR}/samples/hazards)

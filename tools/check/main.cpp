@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "explain.hpp"
+#include "ranks_option.hpp"
 #include "rules/judge.hpp"
 #include "rules/suppressions.hpp"
 #include "session.hpp"
@@ -32,14 +33,12 @@ void declare(CLI::App& app, Options& options) {
   rules::JudgeOptions& judge = options.judge;
   app.set_version_flag("--version", "stepgraph-check " STEPGRAPH_VERSION);
   app.add_option("--format", options.format, "The report's format")
-      ->check(CLI::IsMember({"text", "json", "sarif"}))
+      ->transform(CLI::IsMember({"text", "json", "sarif"}, CLI::ignore_case))
       ->capture_default_str();
   app.add_option("--output", options.output, "Write the report here, not to standard output")
       ->type_name("FILE");
-  app.add_option("--ranks", judge.ranks, "Check only these ranks, such as 0,3")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(CLI::Range(0, 1 << 30).description(""));
+  text::add_ranks_option(app, "--ranks", judge.ranks, "Check only these ranks, such as 0,3")
+      ->allow_extra_args(false);
   app.add_option("--suppress", options.suppress, "Leave out the findings that this file lists")
       ->type_name("FILE")
       ->allow_extra_args(false);
@@ -71,6 +70,22 @@ void declare(CLI::App& app, Options& options) {
 std::runtime_error file_error(const char* action, const std::string& path) {
   return std::runtime_error{std::string{"cannot "} + action + ' ' + path + ": " +
                             std::strerror(errno)};
+}
+
+std::string read_text(const std::string& path) {
+  constexpr std::size_t most_bytes = std::size_t{1} << 20U;
+  std::ifstream file{path, std::ios::binary};
+  std::string bytes(most_bytes + 1, '\0');
+  if (file.read(bytes.data(), std::ssize(bytes))) {
+    throw std::runtime_error{path + ": a suppression file may have at most 1 MiB"};
+  }
+  if (!file.eof()) throw file_error("read", path);
+  bytes.resize(static_cast<std::size_t>(file.gcount()));
+  try {
+    return text::normalized(bytes);
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error{path + ": " + error.what()};
+  }
 }
 
 rules::Report judge_program(const Options& options) {
@@ -106,11 +121,7 @@ int run(const Options& options) {
   }
   // Both files are tried first, so that a mistake does not cost a whole run.
   rules::Suppressions suppressions;
-  for (const std::string& path : options.suppress) {
-    std::ifstream file{path};
-    if (file) suppressions.read(file, path);
-    if (!file.eof()) throw file_error("read", path);
-  }
+  for (const std::string& path : options.suppress) suppressions.read(read_text(path), path);
   if (!options.output.empty() && !std::ofstream{options.output, std::ios::app}) {
     throw file_error("write", options.output);
   }

@@ -11,11 +11,13 @@ using Four = Pack<4>;
 constexpr int threads = 256;
 constexpr float epsilon = 1e-8F;
 
-__global__ void adamw_kernel(float* weights, Bf16* rounded_weights, float* mean, float* variance,
-                             const float* grads, const float* grad_norm, const float* rate,
+__global__ void adamw_kernel(sg::EarlyStart start, float* weights, Bf16* rounded_weights,
+                             float* mean, float* variance, const float* grads,
+                             const float* grad_norm, const float* rate,
                              const std::int64_t* earlier_updates, std::int64_t size,
                              std::int64_t undecayed, float beta1, float beta2, float weight_decay,
                              float clip_norm) {
+  start.wait();
   const std::int64_t at = (std::int64_t{blockIdx.x} * threads + threadIdx.x) * 4;
   if (at >= size || !isfinite(*grad_norm)) return;
   const Four g = Four::load(grads + at);
@@ -40,7 +42,9 @@ __global__ void adamw_kernel(float* weights, Bf16* rounded_weights, float* mean,
   v.store(variance + at);
 }
 
-__global__ void count_update(std::int64_t* updates, const float* grad_norm, float* reported_norm) {
+__global__ void count_update(sg::EarlyStart start, std::int64_t* updates, const float* grad_norm,
+                             float* reported_norm) {
+  start.wait();
   if (isfinite(*grad_norm)) ++*updates;
   if (reported_norm != nullptr) *reported_norm = *grad_norm;
 }

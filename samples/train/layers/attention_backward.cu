@@ -12,8 +12,10 @@ using namespace attention;
 
 template <int D>
 __global__ void __launch_bounds__(threads)
-    query_grads_kernel(Bf16* qkv_grad, float* deltas, const Bf16* qkv, const Bf16* out,
-                       const Bf16* out_grad, const float* log_sums, Dropout dropout) {
+    query_grads_kernel(sg::EarlyStart start, Bf16* qkv_grad, float* deltas, const Bf16* qkv,
+                       const Bf16* out, const Bf16* out_grad, const float* log_sums,
+                       Dropout dropout) {
+  start.wait();
   using H = Head<D>;
   __shared__ Tile<D> own;
   __shared__ Tile<D> keys[2];
@@ -68,8 +70,9 @@ __global__ void __launch_bounds__(threads)
 /// Here keys are in rows and queries in columns.
 template <int D>
 __global__ void __launch_bounds__(threads)
-    key_grads_kernel(Bf16* qkv_grad, const Bf16* qkv, const Bf16* out_grad, const float* log_sums,
-                     const float* deltas, Dropout dropout) {
+    key_grads_kernel(sg::EarlyStart start, Bf16* qkv_grad, const Bf16* qkv, const Bf16* out_grad,
+                     const float* log_sums, const float* deltas, Dropout dropout) {
+  start.wait();
   using H = Head<D>;
   __shared__ Tile<D> own;
   __shared__ Tile<D> queries[2];

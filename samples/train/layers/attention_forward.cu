@@ -9,7 +9,9 @@ using namespace attention;
 
 template <int D>
 __global__ void __launch_bounds__(threads)
-    attend_kernel(Bf16* out, float* log_sums, const Bf16* qkv, Dropout dropout) {
+    attend_kernel(sg::EarlyStart start, Bf16* out, float* log_sums, const Bf16* qkv,
+                  Dropout dropout) {
+  start.wait();
   using H = Head<D>;
   __shared__ Tile<D> own;
   __shared__ Tile<D> keys[2];

@@ -8,12 +8,15 @@ namespace {
 
 constexpr int warps = 16;
 
-__global__ void bias_backward_kernel(float* partials, unsigned rows, const Bf16* grad) {
+__global__ void bias_backward_kernel(sg::EarlyStart start, float* partials, unsigned rows,
+                                     const Bf16* grad) {
+  start.wait();
   sum_columns(partials, rows, [=](std::size_t at) { return Eight::load(grad + at); });
 }
 
-__global__ void sum_partials_kernel(float* grads, const float* partials, unsigned groups,
-                                    Store store) {
+__global__ void sum_partials_kernel(sg::EarlyStart start, float* grads, const float* partials,
+                                    unsigned groups, Store store) {
+  start.wait();
   const float* chunk = partials + std::size_t{blockIdx.x} * groups * partial_columns;
   Pack<4> sum;
 #pragma unroll 4

@@ -21,9 +21,10 @@ __device__ float across_token(float value, const AcrossLanes& across_lanes) {
 }
 
 __global__ void __launch_bounds__(1024)
-    cross_entropy_kernel(Bf16* logits, float* losses, const int* targets,
+    cross_entropy_kernel(sg::EarlyStart start, Bf16* logits, float* losses, const int* targets,
                          const std::int64_t* token_count, int vocabulary, int columns,
                          bool with_gradient) {
+  start.wait();
   const std::size_t token = blockIdx.x * blockDim.y + threadIdx.y;
   Bf16* row = logits + token * columns;
   const int target = targets[token];

@@ -17,7 +17,7 @@ __device__ void sum_columns(float* partials, unsigned rows, const ValueAt& value
 #pragma unroll 4
   for (std::size_t row = blockIdx.x * column_sum_rows + threadIdx.y; row < rows;
        row += gridDim.x * column_sum_rows) {
-    sum += value_at(row * width + column);
+    sum += value_at(last_first(row, rows) * width + column);
   }
   store_partial<column_sum_rows>(sum, partials, blockIdx.y);
 }

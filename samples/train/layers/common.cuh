@@ -14,6 +14,11 @@ inline unsigned blocks_for(std::int64_t items, std::int64_t per_block) {
   return static_cast<unsigned>((items + per_block - 1) / per_block);
 }
 
+/// Kernels that follow a matrix product begin with its last rows, which are still in the L2 cache.
+__device__ inline std::size_t last_first(std::size_t turn, std::size_t rows) {
+  return rows - 1 - turn;
+}
+
 /// Two bf16 numbers in one word, as they lie in memory and as the tensor cores take them.
 __device__ inline unsigned bf16_pair(float low, float high) {
   unsigned pair = 0;

@@ -10,8 +10,9 @@ const dim3 block_shape{warp_threads, warps};
 /// Blocks go along the tokens in x, and along chunks of 128 columns in y.
 __device__ int own_column() { return blockIdx.y * partial_columns + threadIdx.x * 4; }
 
-__global__ void embed_kernel(float* out, const int* ids, const float* tokens,
+__global__ void embed_kernel(sg::EarlyStart start, float* out, const int* ids, const float* tokens,
                              const float* positions, int context, int width, Dropout dropout) {
+  start.wait();
   const std::size_t row = blockIdx.x * warps + threadIdx.y;
   Four sum = Four::load(tokens + static_cast<std::size_t>(ids[row]) * width + own_column());
   sum += Four::load(positions + row % context * width + own_column());
@@ -19,45 +20,83 @@ __global__ void embed_kernel(float* out, const int* ids, const float* tokens,
   sum.store(out + row * width + own_column());
 }
 
-/// Sums the gradients of rows `row_of(0)` to `row_of(count - 1)` into `to`.
-template <class RowOf>
-__device__ void sum_into(float* to, Store store, const float* grad, int width, int count,
-                         const Dropout& dropout, const RowOf& row_of) {
+/// A warp sums this many of the sorted tokens, so that a frequent id is shared among many.
+constexpr int stretch = 16;
+
+__device__ void add_to(float* to, Four sum) {
+  sum += Four::load(to);
+  sum.store(to);
+}
+
+/// Adds each run of equal ids to its row. What goes on from the stretch before is left in `rests`.
+__global__ void token_grads_kernel(sg::EarlyStart start, float* token_grads, float* rests,
+                                   const float* grad, const int* sorted_ids, const int* rows,
+                                   int width, Dropout dropout) {
+  start.wait();
+  const std::size_t own = blockIdx.x * blockDim.y + threadIdx.y;
+  const std::size_t first = own * stretch;
+  const DropoutMask mask{dropout};
+  int ids[stretch];
+  Four parts[stretch];
+#pragma unroll
+  for (int i = 0; i < stretch; ++i) {
+    const std::size_t at = static_cast<std::size_t>(rows[first + i]) * width + own_column();
+    ids[i] = sorted_ids[first + i];
+    parts[i] = Four::load(grad + at);
+    mask.apply(parts[i], at);
+  }
+  const int id_before = own > 0 ? sorted_ids[first - 1] : -1;
+  Four sum;
+#pragma unroll
+  for (int i = 0; i < stretch; ++i) {
+    sum += parts[i];
+    if (i + 1 < stretch && ids[i + 1] == ids[i]) continue;
+    if (ids[i] == id_before) {
+      sum.store(rests + own * width + own_column());
+    } else {
+      add_to(token_grads + static_cast<std::size_t>(ids[i]) * width + own_column(), sum);
+    }
+    sum = {};
+  }
+}
+
+/// The block of the first stretch into which a run goes on adds all of that run's rests.
+__global__ void token_rests_kernel(sg::EarlyStart start, float* token_grads, const float* rests,
+                                   const int* sorted_ids, int width) {
+  start.wait();
+  const std::size_t own = blockIdx.x;
+  const int id = sorted_ids[own * stretch];
+  const auto goes_on_in = [&](std::size_t other) {
+    return other > 0 && other < gridDim.x && sorted_ids[other * stretch - 1] == id &&
+           sorted_ids[other * stretch] == id;
+  };
+  if (!goes_on_in(own) || goes_on_in(own - 1)) return;
+  Four sum;
+  for (std::size_t other = own + threadIdx.y; goes_on_in(other); other += warps) {
+    sum += Four::load(rests + other * width + own_column());
+  }
+  sum = sum_rows<warps>(sum);
+  if (threadIdx.y == 0)
+    add_to(token_grads + static_cast<std::size_t>(id) * width + own_column(), sum);
+}
+
+__global__ void position_grads_kernel(sg::EarlyStart start, float* position_grads,
+                                      const float* grad, int batch, int width, Dropout dropout,
+                                      Store store) {
+  start.wait();
   const DropoutMask mask{dropout};
   Four sum;
 #pragma unroll 4
-  for (int i = threadIdx.y; i < count; i += warps) {
-    const std::size_t at = static_cast<std::size_t>(row_of(i)) * width + own_column();
+  for (std::size_t sequence = threadIdx.y; sequence < batch; sequence += warps) {
+    const std::size_t at = (sequence * gridDim.x + blockIdx.x) * width + own_column();
     Four part = Four::load(grad + at);
     mask.apply(part, at);
     sum += part;
   }
   sum = sum_rows<warps>(sum);
   if (threadIdx.y != 0) return;
-  if (store == Store::add) sum += Four::load(to + own_column());
-  sum.store(to + own_column());
-}
-
-/// The ids are sorted, and the block at the start of each run of equal ids sums that run.
-__global__ void token_grads_kernel(float* token_grads, const float* grad, const int* sorted_ids,
-                                   const int* rows, int width, Dropout dropout) {
-  const int first = blockIdx.x;
-  const int id = sorted_ids[first];
-  if (first > 0 && sorted_ids[first - 1] == id) return;
-  int last = first;
-  for (int step = 1; step > 0;) {  // Gallops forward, then bisects.
-    const bool inside = last + step < static_cast<int>(gridDim.x) && sorted_ids[last + step] == id;
-    if (inside) last += step;
-    step = inside ? step * 2 : step / 2;
-  }
-  sum_into(token_grads + static_cast<std::size_t>(id) * width, Store::add, grad, width,
-           last - first + 1, dropout, [&](int i) { return rows[first + i]; });
-}
-
-__global__ void position_grads_kernel(float* position_grads, const float* grad, int batch,
-                                      int width, Dropout dropout, Store store) {
-  sum_into(position_grads + blockIdx.x * width, store, grad, width, batch, dropout,
-           [](int sequence) { return sequence * gridDim.x + blockIdx.x; });
+  float* to = position_grads + blockIdx.x * width + own_column();
+  store == Store::add ? add_to(to, sum) : sum.store(to);
 }
 
 dim3 grid_shape(std::int64_t blocks, std::int64_t width) {
@@ -75,15 +114,21 @@ Floats embed(sg::Queue& q, const Ids& ids, const Floats& tokens, const Floats& p
   return out;
 }
 
-void embed_backward(sg::Queue& q, const Ids& ids, const Floats& grad, const Dropout& dropout,
-                    const Floats& token_grads, const Floats& position_grads, Store store) {
+void embed_backward(sg::Queue& q, const sg::Sorted<int>& sorted, const Floats& grad,
+                    const Dropout& dropout, const Floats& token_grads, const Floats& position_grads,
+                    Store store) {
+  const std::int64_t tokens = sorted.values.size();
   const std::int64_t context = position_grads.shape()[0];
   const std::int64_t width = position_grads.shape()[1];
   q.launch(position_grads_kernel, grid_shape(context, width), block_shape, position_grads, grad,
-           ids.size() / context, width, dropout, store);
-  const sg::Sorted<int> sorted = sg::sort(q, ids);
-  q.launch(token_grads_kernel, grid_shape(ids.size(), width), block_shape, token_grads, grad,
-           sorted.values, sorted.indices, width, dropout);
+           tokens / context, width, dropout, store);
+  constexpr unsigned stretches = 4;  // To a block. A context has a multiple of 64 tokens.
+  const auto rests = q.empty<float>({tokens / stretch, width}, "token gradient rests");
+  q.launch(token_grads_kernel, grid_shape(tokens / stretch / stretches, width),
+           dim3{warp_threads, stretches}, token_grads, rests, grad, sorted.values, sorted.indices,
+           width, dropout);
+  q.launch(token_rests_kernel, grid_shape(tokens / stretch, width), block_shape, token_grads, rests,
+           sorted.values, width);
 }
 
 }  // namespace train

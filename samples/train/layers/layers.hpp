@@ -20,6 +20,8 @@ using Ids = sg::Tensor<std::int32_t>;
 
 /// Masks are not stored: the backward pass draws the same numbers again.
 struct Dropout {
+  using PlainArgument = void;
+
   Dropout() = default;
   Dropout(float probability, sg::Random numbers)
       : random{numbers},
@@ -44,9 +46,10 @@ inline constexpr int partial_columns = 128;
 // embedding.cu
 Floats embed(sg::Queue& q, const Ids& ids, const Floats& tokens, const Floats& positions,
              const Dropout& dropout);
-/// Always adds to `token_grads`, which the classifier shares.
-void embed_backward(sg::Queue& q, const Ids& ids, const Floats& grad, const Dropout& dropout,
-                    const Floats& token_grads, const Floats& position_grads, Store store);
+/// Takes the same ids, sorted. Always adds to `token_grads`, which the classifier shares.
+void embed_backward(sg::Queue& q, const sg::Sorted<int>& sorted, const Floats& grad,
+                    const Dropout& dropout, const Floats& token_grads, const Floats& position_grads,
+                    Store store);
 
 // norm.cu
 struct Normed {
@@ -79,7 +82,6 @@ Halves attend_backward(sg::Queue& q, const Config& config, const Halves& grad, c
                        const Attended& saved, const Dropout& dropout);
 
 // gelu.cu
-Halves gelu(sg::Queue& q, const Halves& in);
 /// In place. It also sums the result, which is the gradient of the bias that came before.
 void gelu_backward(sg::Queue& q, const Halves& grad, const Halves& in, const Floats& bias_partials);
 
@@ -118,6 +120,10 @@ void adamw(sg::Queue& q, const OptimizerState& state, std::int64_t undecayed, co
 void spoil(sg::Queue& q, const Floats& grads, const Floats& value);
 
 // linear.cpp
+struct Activated {
+  Halves before;
+  Halves after;
+};
 /// Matrix products through cuBLASLt, with fp32 sums. Weights are `[out, in]`.
 class Linear {
  public:
@@ -129,6 +135,8 @@ class Linear {
   /// `bias` may be empty.
   Halves forward(sg::Queue& q, const Halves& in, const Halves& weight, const Halves& bias,
                  const char* name);
+  Activated forward_with_gelu(sg::Queue& q, const Halves& in, const Halves& weight,
+                              const Halves& bias);
   /// Stores the weight's gradient, and returns that of the input.
   Halves backward(sg::Queue& q, const Halves& grad, Halves in, const Halves& weight,
                   const Floats& weight_grad, Store store);

@@ -35,6 +35,7 @@ struct Problem {
   bool transpose_left;
   bool transpose_right;
   bool has_bias;
+  bool has_gelu;
   cudaDataType_t result_type;
 
   // NOLINTNEXTLINE(modernize-use-nullptr): the 0 is the compiler's own.
@@ -43,7 +44,7 @@ struct Problem {
 
 /// cuBLAS is column-major, so it computes the transposed product: right first, then left.
 struct Product {
-  Product(cublasLtHandle_t library, const Problem& problem, const void* bias)
+  Product(cublasLtHandle_t library, const Problem& problem, const void* bias, void* before_gelu)
       : operation{create(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy, CUBLAS_COMPUTE_32F,
                          CUDA_R_32F)},
         left{layout(problem.rows, problem.depth, problem.transpose_left, CUDA_R_16BF)},
@@ -52,13 +53,20 @@ struct Product {
     set(CUBLASLT_MATMUL_DESC_TRANSA, problem.transpose_right ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, problem.transpose_left ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (problem.has_bias) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+    if (problem.has_gelu) {
+      set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_GELU_AUX_BIAS);
+      set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem.columns);
+    }
+    point_at(bias, before_gelu);
 
     const auto wishes = create(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy);
     const auto wish = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
       check(cublasLtMatmulPreferenceSetAttribute(wishes.get(), name, &value, sizeof value));
     };
-    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, most_workspace_bytes);
+    // Weight gradients need it for split sums. Plain products would spend a memset on it, for no
+    // gain.
+    const bool has_workspace = problem.result_type == CUDA_R_32F || problem.has_gelu;
+    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, has_workspace ? most_workspace_bytes : 0);
     // Split sums meet in fp32, in a fixed order. The choice is not timed, so it is repeatable too.
     wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     int found = 0;
@@ -73,6 +81,11 @@ struct Product {
     if (transposed) std::swap(rows, columns);
     return create(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy, type, columns, rows,
                   columns);
+  }
+
+  void point_at(const void* bias, void* before_gelu) const {
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+    if (before_gelu != nullptr) set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, before_gelu);
   }
 
   template <class Value>
@@ -97,21 +110,25 @@ struct Factor {
 
 class Linear::Products {
  public:
+  /// With `before_gelu`, that gets the product, and `result` its GELU.
   void multiply(sg::Queue& q, const sg::AnyTensor& result, Factor left, Factor right,
-                const Halves& bias, Store store) {
+                const Halves& bias, Store store, const Halves& before_gelu = {}) {
     const Problem problem{result.shape()[0],
                           result.shape()[1],
                           left.matrix.shape()[left.transposed ? 0 : 1],
                           left.transposed,
                           right.transposed,
                           static_cast<bool>(bias),
+                          static_cast<bool>(before_gelu),
                           result.dtype() == sg::DType::fp32 ? CUDA_R_32F : CUDA_R_16BF};
-    q.call({left.matrix, right.matrix, bias}, {result}, [&](cudaStream_t stream) {
+    q.call({left.matrix, right.matrix, bias}, {result, before_gelu}, [&](cudaStream_t stream) {
       if (!library_) library_ = create(cublasLtCreate, cublasLtDestroy);
       const void* bias_data = bias ? bias.data() : nullptr;
+      void* before_data = before_gelu ? before_gelu.data() : nullptr;
       const Product& product =
-          products_.try_emplace(problem, library_.get(), problem, bias_data).first->second;
-      product.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias_data);
+          products_.try_emplace(problem, library_.get(), problem, bias_data, before_data)
+              .first->second;
+      product.point_at(bias_data, before_data);
       const auto workspace =
           q.empty<std::uint8_t>({product.choice.workspaceSize}, "cuBLAS workspace");
       const float one = 1;
@@ -136,6 +153,14 @@ Halves Linear::forward(sg::Queue& q, const Halves& in, const Halves& weight, con
                        const char* name) {
   auto out = q.empty<Bf16>({in.shape()[0], weight.shape()[0]}, name);
   products_->multiply(q, out, {in}, {weight, true}, bias, Store::replace);
+  return out;
+}
+
+Activated Linear::forward_with_gelu(sg::Queue& q, const Halves& in, const Halves& weight,
+                                    const Halves& bias) {
+  const sg::Shape shape{in.shape()[0], weight.shape()[0]};
+  Activated out{q.empty<Bf16>(shape, "widened"), q.empty<Bf16>(shape, "gelu")};
+  products_->multiply(q, out.after, {in}, {weight, true}, bias, Store::replace, out.before);
   return out;
 }
 

@@ -16,11 +16,12 @@ __device__ int column_of(int chunk) { return chunk * partial_columns + threadIdx
 
 template <int Chunks>
 __global__ void __launch_bounds__(warp_threads* warps)
-    norm_kernel(float* __restrict__ new_residual, Bf16* __restrict__ out, float* stats,
-                const float* __restrict__ residual, const Bf16* __restrict__ branch,
-                const float* gain, const float* bias, Dropout dropout) {
+    norm_kernel(sg::EarlyStart start, float* __restrict__ new_residual, Bf16* __restrict__ out,
+                float* stats, const float* residual, const Bf16* branch, const float* gain,
+                const float* bias, Dropout dropout) {
+  start.wait();
   constexpr int width = Chunks * partial_columns;
-  const std::size_t row = blockIdx.x * warps + threadIdx.y;
+  const std::size_t row = last_first(blockIdx.x, gridDim.x) * warps + threadIdx.y;
   Four x[Chunks];
   for (int c = 0; c < Chunks; ++c) x[c] = Four::load(residual + row * width + column_of(c));
   if (branch != nullptr) {
@@ -54,17 +55,20 @@ __global__ void __launch_bounds__(warp_threads* warps)
 
 template <int Chunks>
 __global__ void __launch_bounds__(warp_threads* warps)
-    norm_backward_kernel(float* __restrict__ residual_grad, Bf16* __restrict__ branch_grad,
-                         float* gain_partials, float* bias_partials, float* branch_partials,
-                         const Bf16* __restrict__ grad, const float* __restrict__ residual,
+    norm_backward_kernel(sg::EarlyStart start, float* __restrict__ residual_grad,
+                         Bf16* __restrict__ branch_grad, float* gain_partials, float* bias_partials,
+                         float* branch_partials, const Bf16* grad, const float* residual,
                          const float* stats, const float* gain, unsigned rows, Store store,
                          Dropout dropout) {
+  start.wait();
   constexpr int width = Chunks * partial_columns;
   const DropoutMask mask{dropout};
   Four gain_sum[Chunks];
   Four bias_sum[Chunks];
   Four branch_sum[Chunks];
-  for (std::size_t row = blockIdx.x * warps + threadIdx.y; row < rows; row += gridDim.x * warps) {
+  for (std::size_t turn = blockIdx.x * warps + threadIdx.y; turn < rows;
+       turn += gridDim.x * warps) {
+    const std::size_t row = last_first(turn, rows);
     const auto [mean, scale] = Pack<2>::load(stats + 2 * row).values;
     Four x[Chunks];
     Four dy[Chunks];

@@ -1,5 +1,6 @@
-"""What the trainer's Python tests share."""
+"""What the Python tests share."""
 
+import ctypes
 import importlib.util
 import os
 import subprocess
@@ -18,6 +19,15 @@ def require_packages(*names, gpu_test=False):
     for name in names:
         if not importlib.util.find_spec(name):
             skip(f"no {name}", gpu_test)
+
+
+def require_gpu():
+    try:
+        found = ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        found = False
+    if not found:
+        skip("no GPU", gpu_test=True)
 
 
 def run(*command):
@@ -41,7 +51,7 @@ def succeed(*command):
 
 
 def main(*cases):
-    """Runs the case named by the first argument in a scratch folder. The others are programs."""
+    """Runs the case named by the first argument in a scratch folder. The others are paths."""
     case = {case.__name__: case for case in cases}[sys.argv[1]]
     programs = [Path(word).resolve() for word in sys.argv[2:]]
     sys.stdout.reconfigure(line_buffering=True)

@@ -1,0 +1,77 @@
+#include "memory/declarations.hpp"
+
+#include <algorithm>
+
+namespace stepgraph::detail {
+
+void Declarations::begin(cudaStream_t stream, Operation kind) noexcept {
+  if (depth_++ > 0) return;
+  current_ = {};
+  stream_ = stream;
+  kind_ = kind;
+  is_declared_ = false;
+  if (kind == Operation::undeclared) return;
+  try {
+    cuda::CaptureState state = cuda::capture_state(stream);
+    if (state.graph == nullptr) return;
+    frontier_ = std::move(state.frontier);
+    if (kind == Operation::call) nodes_before_ = cuda::node_count(state.graph);
+    is_declared_ = true;
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the operation itself reports a broken stream.
+  }
+}
+
+void Declarations::end() noexcept {
+  if (--depth_ > 0 || !is_declared_) return;
+  is_declared_ = false;
+  try {
+    claim_nodes();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): nodes that are not claimed keep their place.
+  }
+}
+
+// The operation's nodes must be one chain, from where the stream was to where it is.
+void Declarations::claim_nodes() {
+  cuda::CaptureState state = cuda::capture_state(stream_);
+  if (state.graph == nullptr) return;
+  const std::size_t added =
+      kind_ == Operation::launch ? 1 : cuda::node_count(state.graph) - nodes_before_;
+  cuda::Nodes chain;
+  cuda::Nodes at = std::move(state.frontier);
+  while (chain.size() < added && at.size() == 1) {
+    chain.push_back(at[0]);
+    at = cuda::dependencies_of(at[0]);
+  }
+  if (chain.size() < added || !std::ranges::is_permutation(at, frontier_)) return;
+  for (cudaGraphNode_t node : chain) nodes_[node] = current_;
+}
+
+void Declarations::touch(const void* address, std::size_t bytes, Access access) {
+  if (!is_declared_ || bytes == 0) return;
+  const auto begin = reinterpret_cast<std::uintptr_t>(address);
+  const auto covers = [&](const plan::Touch& known) {
+    return known.begin <= begin && begin + bytes <= known.end;
+  };
+  // Taking the address of what was declared says nothing new. Anything else may be written.
+  if (access == Access::unknown && std::ranges::any_of(current_.touches, covers)) return;
+  current_.touches.push_back({begin, begin + bytes, access != Access::read});
+}
+
+// Code that was compiled for a card before Hopper has no wait in it, whatever card runs it.
+void Declarations::allow_early_start(const void* kernel) {
+  if (!is_declared_ || kind_ != Operation::launch) return;
+  const auto [known, is_new] = kernels_that_wait_.emplace(kernel, false);
+  if (is_new) {
+    cudaFuncAttributes attributes{};
+    cuda::check(cudaFuncGetAttributes(&attributes, kernel), "look up a kernel");
+    known->second = attributes.ptxVersion >= 90;
+  }
+  current_.starts_early = known->second;
+}
+
+const Declarations::Node* Declarations::find(cudaGraphNode_t node) const {
+  const auto found = nodes_.find(node);
+  return found != nodes_.end() ? &found->second : nullptr;
+}
+
+}  // namespace stepgraph::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "cuda/graph.hpp"
+#include "plan/conflicts.hpp"
+#include "stepgraph/queue.hpp"
+
+namespace stepgraph::detail {
+
+/// What the nodes of a capture read and write, as far as launches and calls have said. Whenever it
+/// is in doubt, it leaves a node out, which makes that node a barrier.
+class Declarations {
+ public:
+  struct Node {
+    std::vector<plan::Touch> touches;
+    bool starts_early = false;
+  };
+
+  /// An operation within another counts as part of the outer one.
+  void begin(cudaStream_t stream, Operation kind) noexcept;
+  void end() noexcept;
+
+  /// These describe the operation that has begun, and do nothing between operations.
+  void touch(const void* address, std::size_t bytes, Access access);
+  void allow_early_start(const void* kernel);
+  /// For work that must keep its place whatever memory it uses, such as a collective.
+  void withdraw() { is_declared_ = false; }
+
+  const Node* find(cudaGraphNode_t node) const;
+
+ private:
+  void claim_nodes();
+
+  std::unordered_map<cudaGraphNode_t, Node> nodes_;
+  std::unordered_map<const void*, bool> kernels_that_wait_;
+  int depth_ = 0;
+  bool is_declared_ = false;
+  Operation kind_ = Operation::undeclared;
+  cudaStream_t stream_ = nullptr;
+  cuda::Nodes frontier_;
+  std::size_t nodes_before_ = 0;
+  Node current_;
+};
+
+}  // namespace stepgraph::detail

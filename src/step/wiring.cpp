@@ -1,0 +1,115 @@
+#include "step/wiring.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "stepgraph/error.hpp"
+
+namespace stepgraph::detail {
+namespace {
+
+constexpr cudaGraphEdgeData early_edge{.from_port = cudaGraphKernelNodePortProgrammatic,
+                                       .to_port = 0,
+                                       .type = cudaGraphDependencyTypeProgrammatic,
+                                       .reserved = {}};
+
+bool is_same(const cudaGraphEdgeData& a, const cudaGraphEdgeData& b) {
+  return a.from_port == b.from_port && a.to_port == b.to_port && a.type == b.type;
+}
+
+bool allocates(cudaGraphNodeType type) {
+  return type == cudaGraphNodeTypeMemAlloc || type == cudaGraphNodeTypeMemFree;
+}
+
+/// Kernels that wait for the one before them by themselves: those that take an EarlyStart, and
+/// those that a declared call has launched so.
+std::vector<bool> self_waiting(const Wiring& wiring, const Declarations& declared) {
+  std::vector<bool> waits(wiring.nodes.size());
+  for (std::size_t i = 0; i < waits.size(); ++i) {
+    const Declarations::Node* node = declared.find(wiring.nodes[i]);
+    waits[i] = node != nullptr && node->starts_early;
+  }
+  for (std::size_t i = 0; i < wiring.edges.to.size(); ++i) {
+    cudaGraphNode_t node = wiring.edges.to[i];
+    if (is_same(wiring.edges.data[i], early_edge) && declared.find(node) != nullptr) {
+      waits[wiring.numbers.at(node)] = true;
+    }
+  }
+  return waits;
+}
+
+/// For each node, its edges by parent.
+using EdgeData = std::vector<std::map<std::size_t, cudaGraphEdgeData>>;
+
+EdgeData data_of(const Wiring& wiring) {
+  EdgeData data(wiring.nodes.size());
+  for (std::size_t i = 0; i < wiring.edges.to.size(); ++i) {
+    const std::size_t parent = wiring.numbers.at(wiring.edges.from[i]);
+    data[wiring.numbers.at(wiring.edges.to[i])][parent] = wiring.edges.data[i];
+  }
+  return data;
+}
+
+/// The edges of `these` that `those` lacks, or has with other data.
+cuda::Edges difference(const cuda::Nodes& nodes, const EdgeData& these, const EdgeData& those) {
+  cuda::Edges edges;
+  for (std::size_t node = 0; node < nodes.size(); ++node) {
+    for (const auto& [parent, data] : these[node]) {
+      const auto same = those[node].find(parent);
+      if (same != those[node].end() && is_same(same->second, data)) continue;
+      edges.add(nodes[parent], nodes[node], data);
+    }
+  }
+  return edges;
+}
+
+}  // namespace
+
+Wiring::Wiring(cudaGraph_t graph)
+    : nodes{cuda::nodes_of(graph)}, edges{cuda::edges_of(graph)}, parents(nodes.size()) {
+  numbers.reserve(nodes.size());
+  for (cudaGraphNode_t node : nodes) numbers.emplace(node, numbers.size());
+  for (std::size_t i = 0; i < edges.to.size(); ++i) {
+    parents[numbers.at(edges.to[i])].push_back(numbers.at(edges.from[i]));
+  }
+}
+
+void reorder(cudaGraph_t graph, const Declarations& declared, plan::Order order,
+             bool early_starts) {
+  const Wiring wiring{graph};
+  std::vector<cudaGraphNodeType> types;
+  plan::Work work{wiring.parents, {}};
+  for (cudaGraphNode_t node : wiring.nodes) {
+    types.push_back(cuda::type_of(node));
+    const Declarations::Node* known = declared.find(node);
+    work.touches.push_back(known != nullptr ? known->touches : std::vector<plan::Touch>{});
+  }
+  if (std::ranges::any_of(types, allocates)) return;
+
+  const plan::Parents edges = plan::schedule(work, order);
+  const std::vector<bool> waits = self_waiting(wiring, declared);
+  const EdgeData captured = data_of(wiring);
+  EdgeData wanted(edges.size());
+  for (std::size_t node = 0; node < edges.size(); ++node) {
+    // After a join, an early start was measured to gain nothing.
+    const bool starts_early = early_starts && waits[node] && edges[node].size() == 1;
+    for (const std::size_t parent : edges[node]) {
+      if (starts_early && types[parent] == cudaGraphNodeTypeKernel) {
+        wanted[node][parent] = early_edge;
+      } else {  // An edge that stays keeps what it was.
+        const auto same = captured[node].find(parent);
+        wanted[node][parent] = same != captured[node].end() ? same->second : cudaGraphEdgeData{};
+      }
+    }
+  }
+  cuda::remove_edges(graph, difference(wiring.nodes, captured, wanted));
+  cuda::add_edges(graph, difference(wiring.nodes, wanted, captured));
+
+  const Wiring rewired{graph};
+  if (rewired.nodes != wiring.nodes || !plan::keeps_orders(work, rewired.parents) ||
+      !difference(wiring.nodes, data_of(rewired), wanted).from.empty()) {
+    throw Error{"the reordered graph has lost a dependency; turn StepOptions::reordering off"};
+  }
+}
+
+}  // namespace stepgraph::detail

@@ -1,0 +1,26 @@
+set(build ${PROJECT_BINARY_DIR})
+add_python_test("package: a moved install serves CMake and pkg-config" host
+                package_test.py installed ${build})
+add_python_test("package: the archive serves a project with its own fmt" host
+                package_test.py archive ${build})
+add_python_test("package: a consumer trains" gpu package_test.py trains ${build})
+add_python_test("package: LibTorch trains under a Step" gpu package_test.py libtorch ${build})
+add_python_test("the port changes at most ten lines" host docs_test.py port)
+add_python_test("the manual's code and links are real" host docs_test.py manual)
+
+add_python_test("python: a miss names the library that was wanted" host
+                python_test.py resolver ${build})
+add_python_test("python: a paused model and graph give identical results" gpu
+                python_test.py regions ${build})
+add_python_test("python: the sample goes from the checker's report to a graph" gpu
+                python_test.py sample ${build})
+
+# It reads the driver's free memory.
+set_tests_properties("python: a paused model and graph give identical results"
+                     PROPERTIES RUN_SERIAL TRUE)
+
+# Each of these builds the last commit again, and pip needs a package index. Run them with -C slow.
+add_python_test("package: FetchContent serves a project with its own fmt" slow
+                package_test.py fetched ${build} CONFIGURATIONS slow)
+add_python_test("python: pip installs from a git URL" slow
+                python_test.py pip ${build} CONFIGURATIONS slow)

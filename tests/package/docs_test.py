@@ -1,0 +1,46 @@
+"""Keeps the manual and the samples true. Usage: docs_test.py CASE"""
+
+import difflib
+import re
+from pathlib import Path
+
+from harness import main
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def port():
+    before, after = (
+        (ROOT / "samples/port" / name).read_text().splitlines()
+        for name in ("before.cu", "after.cu")
+    )
+    edits = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    changed = sum(max(i2 - i1, j2 - j1) for kind, i1, i2, j1, j2 in edits if kind != "equal")
+    print(f"{changed} lines are changed or added")
+    assert 0 < changed <= 10
+
+
+def squeezed(text):
+    return " ".join(text.split())
+
+
+def manual():
+    """Each C++ or Python block is an excerpt of a sample, in which `...` stands for a gap."""
+    sources = [
+        path for path in (ROOT / "samples").rglob("*") if path.suffix in (".cu", ".cpp", ".py")
+    ]
+    code = [squeezed(path.read_text()) for path in sources]
+    blocks = 0
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        text = page.read_text()
+        for block in re.findall(r"```(?:cpp|python)\n(.*?)```", text, re.S):
+            parts = [squeezed(part) for part in re.split(r"^ *\.\.\.$", block, flags=re.M)]
+            assert any(all(part in source for part in parts) for source in code), (page, block)
+            blocks += 1
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
+            assert (page.parent / target).exists(), (page, target)
+    assert blocks > 0
+
+
+if __name__ == "__main__":
+    main(port, manual)

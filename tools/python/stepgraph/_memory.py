@@ -1,0 +1,163 @@
+"""Regions of GPU memory that can be given back to the driver, and taken again in place."""
+
+import atexit
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import _native
+
+
+@dataclass
+class _Part:
+    """The memory of one tag on one device that a pause either keeps or drops."""
+
+    tag: str
+    device: int
+    keeps: bool
+    paused: bool = False
+    tensor_pool: Any = None
+    graph_pools: list[Any] = field(default_factory=list)
+
+    def call(self, name: str, *flags: int) -> None:
+        _native.call(
+            name, self.device, f"{self.tag} ({'kept' if self.keeps else 'dropped'})", *flags
+        )
+
+
+_parts: dict[tuple[str, int, bool], _Part] = {}
+# The allocator has one current tag, so one thread at a time may be inside a region.
+_turn = threading.RLock()
+# The open regions, outermost first. Only the last one's allocations are routed.
+_open: list[tuple[_Part, bool]] = []
+_routing = ExitStack()
+
+
+@atexit.register
+def _keep_pools() -> None:
+    _native.keep_until_exit(_parts)
+
+
+def _new_pool() -> Any:
+    import torch
+
+    return torch.cuda.MemPool(_native.allocator())
+
+
+def _route() -> None:
+    import torch
+
+    _routing.close()
+    if not _open:
+        return
+    part, is_capture = _open[-1]
+    part.call("select")
+    if not is_capture:
+        if part.tensor_pool is None:
+            part.tensor_pool = _new_pool()
+        _routing.enter_context(torch.cuda.use_mem_pool(part.tensor_pool, part.device))
+
+
+@contextmanager
+def _inside(tag: str, keeps: bool, is_capture: bool) -> Iterator[_Part]:
+    import torch
+
+    if not isinstance(tag, str) or not tag or "\0" in tag:
+        raise ValueError(f"a tag must be a string that is not empty, not {tag!r}")
+    with _turn:
+        if torch.cuda.is_current_stream_capturing():
+            raise RuntimeError("a region cannot begin inside a capture; use stepgraph.cuda_graph")
+        if any(part.paused and part.tag == tag for part in _parts.values()):
+            raise RuntimeError(f"the tag '{tag}' is paused; resume it first")
+        key = (tag, torch.cuda.current_device(), bool(keeps))
+        part = _parts.setdefault(key, _Part(*key))
+        _open.append((part, is_capture))
+        try:
+            _route()
+            yield part
+        finally:
+            _open.pop()
+            _route()
+
+
+@contextmanager
+def region(tag: str = "default", enable_cpu_backup: bool = False) -> Iterator[None]:
+    """Tensors that this thread makes inside, on the current device, belong to `tag`.
+
+    Without `enable_cpu_backup`, they hold arbitrary values after a pause.
+    """
+    with _inside(tag, enable_cpu_backup, is_capture=False):
+        yield
+
+
+def _guard_replays(graph: Any, part: _Part) -> None:
+    unguarded, itself = type(graph).replay, weakref.ref(graph)
+
+    def replay() -> None:
+        if part.paused:
+            raise RuntimeError(f"the graph's tag '{part.tag}' is paused; resume it first")
+        unguarded(itself())
+
+    graph.replay = replay
+
+
+@contextmanager
+def cuda_graph(
+    cuda_graph: Any,
+    pool: Any = None,
+    stream: Any = None,
+    capture_error_mode: str = "global",
+    tag: str | None = None,
+    enable_cpu_backup: bool | None = None,
+) -> Iterator[None]:
+    """Like `torch.cuda.graph`, but the graph's private pool belongs to `tag`.
+
+    The last two arguments default to those of the region around it. `pool` may be the `pool()` of
+    an earlier graph that was captured here with the same two.
+    """
+    import torch
+
+    with _turn:
+        outer = _open[-1][0] if _open else _Part("default", 0, False)
+        keeps = outer.keeps if enable_cpu_backup is None else enable_cpu_backup
+        with _inside(outer.tag if tag is None else tag, keeps, is_capture=True) as part:
+            if pool is None:
+                # One of its own, or tensors made later would share the graph's temporaries.
+                part.graph_pools = [used for used in part.graph_pools if used.use_count() > 1]
+                part.graph_pools.append(_new_pool())
+                pool = part.graph_pools[-1].id
+            elif all(tuple(known.id) != tuple(pool) for known in part.graph_pools):
+                raise ValueError(f"the pool {pool} is not that of a graph of the tag '{part.tag}'")
+            with torch.cuda.graph(cuda_graph, pool, stream, capture_error_mode):
+                yield
+            _guard_replays(cuda_graph, part)
+
+
+def _parts_of(tag: str | None) -> list[_Part]:
+    parts = [part for part in _parts.values() if tag in (None, part.tag)]
+    if tag is not None and not parts:
+        known = ", ".join(sorted({part.tag for part in _parts.values()})) or "none"
+        raise ValueError(f"no region has had the tag '{tag}'; the tags are: {known}")
+    return parts
+
+
+def pause(tag: str | None = None) -> None:
+    """Waits for the device, and gives it back the memory of `tag`, or of every tag."""
+    with _turn:
+        parts = _parts_of(tag)
+        if any(is_capture or tag in (None, part.tag) for part, is_capture in _open):
+            raise RuntimeError("a tag cannot be paused inside its region, or during a capture")
+        for part in parts:
+            part.call("pause", part.keeps)
+            part.paused = True
+
+
+def resume(tag: str | None = None) -> None:
+    """Maps it again at the same addresses. If memory runs out, this can be tried again."""
+    with _turn:
+        for part in _parts_of(tag):
+            part.call("resume")
+            part.paused = False

@@ -1,0 +1,54 @@
+"""Finds and loads the native library."""
+
+import ctypes
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+FOLDER = Path(__file__).parent / "lib"
+
+
+def native_library() -> Path:
+    """The allocator that was built for the installed PyTorch's CUDA. Raises if there is none."""
+    import torch
+
+    if torch.version.cuda is None:
+        raise RuntimeError(f"stepgraph needs PyTorch for CUDA, and {torch.__version__} is not")
+    major = torch.version.cuda.partition(".")[0]
+    wanted = FOLDER / f"libstepgraph-torch-cu{major}.so"
+    if not wanted.exists():
+        found = ", ".join(sorted(path.name for path in FOLDER.glob("libstepgraph-torch-*")))
+        raise RuntimeError(
+            f"PyTorch {torch.__version__} uses CUDA {major} and so needs {wanted.name}, but "
+            f"{FOLDER} has {found or 'no allocator'}; install stepgraph again with a CUDA {major} "
+            "toolkit's nvcc on the PATH"
+        )
+    return wanted
+
+
+def keep_until_exit(value: object) -> None:
+    """PyTorch crashes if an allocator or a pool goes first while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
+@cache
+def allocator() -> Any:
+    import torch
+
+    loaded = torch.cuda.memory.CUDAPluggableAllocator(
+        str(native_library()), "stepgraph_allocate", "stepgraph_free"
+    ).allocator()
+    keep_until_exit(loaded)
+    return loaded
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(str(native_library()))
+
+
+def call(name: str, device: int, tag: str, *flags: int) -> None:
+    function = getattr(_library(), f"stepgraph_{name}")
+    function.restype = ctypes.c_char_p
+    if error := function(device, tag.encode(), *flags):
+        raise RuntimeError(error.decode(errors="replace"))
