@@ -1,6 +1,6 @@
 add_subdirectory(train)
 if(NOT STEPGRAPH_HOST_ONLY)
-  foreach(sample branch break buckets deadline loop offload)
+  foreach(sample branch break buckets deadline loop offload reorder)
     stepgraph_add_program(sample-${sample} SOURCES ${sample}.cu LIBRARIES stepgraph::stepgraph)
   endforeach()
   stepgraph_add_program(sample-ranks SOURCES ranks.cu LIBRARIES stepgraph::ranks)

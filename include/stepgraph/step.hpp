@@ -88,7 +88,7 @@ class Step {
  public:
   using Body = std::function<void(Frame&)>;
 
-  Step(Context& context, Body body, StepOptions options = {});
+  Step(Context& context, Body body, const StepOptions& options = {});
   Step(Step&&) noexcept;
   Step& operator=(Step&&) noexcept;
   /// Waits for this step's iterations.

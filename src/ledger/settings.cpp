@@ -45,10 +45,10 @@ struct Entry {
   template <class Number>
   Number number(Number most, std::string_view wanted) const {
     Number result{};
-    const auto [stop, error] = std::from_chars(value.data(), value.data() + value.size(), result);
-    if (error != std::errc{} || stop != value.data() + value.size() ||
-        !(result > 0 && result <= most))
+    const auto [stop, error] = std::from_chars(value.begin(), value.end(), result);
+    if (error != std::errc{} || stop != value.end() || !(result > 0 && result <= most)) {
       reject(wanted);
+    }
     return result;
   }
 };

@@ -16,6 +16,7 @@ namespace stepgraph::detail {
 class AuditSchedule {
  public:
   /// A `longest_gap` of 0 means never.
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): all ranks must audit at the same iterations.
   explicit AuditSchedule(std::int64_t longest_gap) : longest_gap_{longest_gap} {}
 
   /// Call it at a capture, and at each audit that passes.
@@ -30,7 +31,6 @@ class AuditSchedule {
   std::int64_t gap_ = 8;
   std::int64_t left_ = 0;
   bool forced_ = false;
-  // NOLINTNEXTLINE(bugprone-random-generator-seed): all ranks must audit at the same iterations.
   std::minstd_rand random_;
 };
 

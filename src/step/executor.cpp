@@ -220,7 +220,8 @@ void Executor::launch(const Executable& executable, const Recording& recording,
     }
     commit(segment.outputs);
     core_.progress = Progress::partial;
-    if (segment.then && interrupt(*segment.then) == Flow::skip_rest) break;
+    const std::optional<Interruption>& then = segment.then;
+    if (then && interrupt(*then) == Flow::skip_rest) break;
   }
   count_iteration(std::span{recording.segments}.first(done));
 }

@@ -33,7 +33,8 @@ Tensor<std::int64_t> make_device_state(Exchange& exchange) {
 
 }  // namespace
 
-Runner::Runner(const std::shared_ptr<Exchange>& exchange, Step::Body body, StepOptions options)
+Runner::Runner(const std::shared_ptr<Exchange>& exchange, Step::Body body,
+               const StepOptions& options)
     : core_{.exchange = exchange,
             .body = std::move(body),
             .options = completed(options),

@@ -10,7 +10,7 @@ namespace stepgraph::detail {
 /// device to be current.
 class Runner {
  public:
-  Runner(const std::shared_ptr<Exchange>& exchange, Step::Body body, StepOptions options);
+  Runner(const std::shared_ptr<Exchange>& exchange, Step::Body body, const StepOptions& options);
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   ~Runner();

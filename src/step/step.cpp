@@ -11,11 +11,11 @@ namespace stepgraph {
 
 using detail::HostCall;
 
-Step::Step(Context& context, Body body, StepOptions options) {
+Step::Step(Context& context, Body body, const StepOptions& options) {
   const HostCall scope{*ContextInternals::device(context), "making a Step"};
   if (!body) throw UsageError{"a Step needs a body"};
   runner_ = std::make_unique<detail::Runner>(ContextInternals::exchange(context), std::move(body),
-                                             std::move(options));
+                                             options);
 }
 
 Step::Step(Step&&) noexcept = default;

@@ -117,10 +117,9 @@ std::optional<HazardError> Validator::resolve(Findings findings) {
   if (findings.empty()) return std::nullopt;
 
   const bool is_sure = has_error(findings);
-  const HazardError error =
-      hazard_error(fmt::format("a replay of '{}' {} differ from the eager step", options_.name,
-                               is_sure ? "would" : "might"),
-                   findings);
+  HazardError error = hazard_error(fmt::format("a replay of '{}' {} differ from the eager step",
+                                               options_.name, is_sure ? "would" : "might"),
+                                   findings);
   const Validation& policy = options_.validation;
   OnHazard action = OnHazard::warn;
   if (is_sure) {

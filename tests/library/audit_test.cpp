@@ -129,7 +129,7 @@ TEST_CASE("where another tool holds CUPTI the graph is still inspected", "[cupti
   const float on_host = 1;
   std::vector<std::string> warnings;
   sg::StepOptions options;
-  collect_warnings(options, warnings);
+  options.on_warning = [&](const std::string& text) { warnings.push_back(text); };
   sg::Step step{gpu,
                 [&](sg::Frame& f) {
                   cudaMemcpyAsync(value.data(), &on_host, 4, cudaMemcpyDefault, f.stream());

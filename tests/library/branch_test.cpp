@@ -45,7 +45,7 @@ TEST_CASE("branches and loops give the same results in every mode") {
   const std::vector<float> eager = run_tangle(sg::Mode::eager);
   CHECK(eager[0] == Approx(13 * 500).epsilon(0.05));
   CHECK(eager[1] == Approx(12 * 1000 + 5 * 500).epsilon(0.05));
-  CHECK(eager[2] == 24 * 25 / 2);
+  CHECK(eager[2] == 24 * 25 / 2.F);
   CHECK(run_tangle(sg::Mode::replay) == eager);
   CHECK(run_tangle(sg::Mode::recapture) == eager);
 }

@@ -50,7 +50,7 @@ TEST_CASE("a break reads this iteration and steers the rest of it") {
   CHECK(body_calls < 10);
 }
 
-TEST_CASE("a host value that a break passes on by value is a hazard") {
+TEST_CASE("a host value that a break passes on by value is a hazard", "[cupti]") {
   sg::Context gpu;
   const auto total = gpu.zeros<float>({1});
   float value = 0;

@@ -63,7 +63,8 @@ struct Rig {
     run(step, 6);
     step.audit();
     CHECK(step.stats().replays == 3);
-    CHECK(warnings == std::vector<std::string>{});
+    CAPTURE(warnings);
+    CHECK(warnings.empty());
   }
 
   sg::Context gpu;
@@ -220,7 +221,7 @@ TEST_CASE("the library reports freed-memory") {
   SECTION("of cudaMalloc") {
     cudaMalloc(reinterpret_cast<void**>(&gone), 64 * mebibyte);
     cudaFree(gone);
-    gone += 32 * mebibyte / sizeof(float);  // Its ends may border on memory that is in use.
+    gone += 8 * mebibyte;  // The middle, since its ends may border on memory that is in use.
   }
   const auto body = [&](sg::Frame& f) { HAZARD(f.launch(kernel::add, 1, 1, gone, 1)); };
   rig.fires("freed-memory", body, 0);
@@ -362,5 +363,6 @@ TEST_CASE("the watcher attaches 100 times while another thread replays", "[alone
   thread.join();
   CHECK(scalar(rig.gpu, rig.total) == 100);
   CHECK(scalar(trainer.gpu, trainer.total) == static_cast<float>(training.state().iteration));
-  CHECK(rig.warnings == std::vector<std::string>{});
+  CAPTURE(rig.warnings);
+  CHECK(rig.warnings.empty());
 }

@@ -85,16 +85,25 @@ inline sg::Tensor<int> every(sg::Frame& f, int period) {
   return flag;
 }
 
+/// The one warning that says nothing about a step. It comes under compute-sanitizer.
+inline bool is_about_cupti(const std::string& warning) {
+  return warning.find("CUDA calls are not watched") != std::string::npos;
+}
+
 /// Options under which any warning fails the run.
 inline sg::StepOptions strictly(sg::Mode mode = sg::Mode::replay) {
   sg::StepOptions options = in_mode(mode);
-  options.on_warning = [](const std::string& text) { throw std::logic_error{text}; };
+  options.on_warning = [](const std::string& text) {
+    if (!is_about_cupti(text)) throw std::logic_error{text};
+  };
   return options;
 }
 
 /// Keeps warnings, in place of printing them.
 inline void collect_warnings(sg::StepOptions& options, std::vector<std::string>& warnings) {
-  options.on_warning = [&warnings](const std::string& text) { warnings.push_back(text); };
+  options.on_warning = [&warnings](const std::string& text) {
+    if (!is_about_cupti(text)) warnings.push_back(text);
+  };
 }
 
 template <class Function>

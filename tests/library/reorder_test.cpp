@@ -128,12 +128,13 @@ TEST_CASE("reused memory orders work unless there is memory to spare") {
 TEST_CASE("a graph that allocates for itself keeps its order") {
   sg::Context gpu;
   const auto rows = gpu.zeros<float>({2, 1});
-  CHECK(chain_of(gpu, [&](sg::Frame& f) {
-          void* scratch = nullptr;
-          REQUIRE(cudaMallocAsync(&scratch, 256, f.stream()) == cudaSuccess);
-          for (int i = 0; i < 2; ++i) f.launch(kernel::add, 1, 1, rows[i], 1.F);
-          REQUIRE(cudaFreeAsync(scratch, f.stream()) == cudaSuccess);
-        }) == 4);
+  const auto body = [&](sg::Frame& f) {
+    void* scratch = nullptr;
+    REQUIRE(cudaMallocAsync(&scratch, 256, f.stream()) == cudaSuccess);
+    for (int i = 0; i < 2; ++i) f.launch(kernel::add, 1, 1, rows[i], 1.F);
+    REQUIRE(cudaFreeAsync(scratch, f.stream()) == cudaSuccess);
+  };
+  CHECK(chain_of(gpu, body) == 4);
 }
 
 TEST_CASE("only kernels that wait for themselves start early") {

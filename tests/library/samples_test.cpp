@@ -41,3 +41,8 @@ TEST_CASE("the ported loop gives what it gave before", "[program]") {
   CHECK_THAT(before.output, mentions("first weight: 2.9") || mentions("first weight: 3.0"));
   CHECK(run_command(program("sample-port-after")).output == before.output);
 }
+
+TEST_CASE("the sample of reordering runs", "[program]") {
+  CHECK_THAT(run_command(program("sample-reorder")).output,
+             mentions("18 nodes, at most 4 in a row") && mentions("update"));
+}

@@ -69,7 +69,9 @@ __global__ void __launch_bounds__(warp_threads* warps)
   for (std::size_t turn = blockIdx.x * warps + threadIdx.y; turn < rows;
        turn += gridDim.x * warps) {
     const std::size_t row = last_first(turn, rows);
-    const auto [mean, scale] = Pack<2>::load(stats + 2 * row).values;
+    const Pack<2> moments = Pack<2>::load(stats + 2 * row);
+    const float mean = moments[0];
+    const float scale = moments[1];
     Four x[Chunks];
     Four dy[Chunks];
     Four dx[Chunks];
