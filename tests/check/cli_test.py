@@ -113,6 +113,12 @@ class CommandLine(unittest.TestCase):
             self.assertIn(f"## {text}", manual)
             self.assertIn("Fix:", text)
 
+    def test_rank_lists(self):
+        self.assertEqual(check("--ranks", " 3, 0\r", "--trace", FAULTY).returncode, 1)
+        self.assertEqual(check("--ranks", "0", "--ranks", "3", "--trace", FAULTY).returncode, 1)
+        self.assertEqual(check("--ranks", "3", "--trace", FAULTY).returncode, 2)
+        self.assert_refused(check("--ranks", "0,x", "--trace", FAULTY), "'x' is not a rank")
+
     def test_misuse(self):
         self.assert_refused(check(), "give one of")
         self.assert_refused(check("python3", "train.py"), "Put `--` before")

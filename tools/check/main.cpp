@@ -37,8 +37,7 @@ void declare(CLI::App& app, Options& options) {
       ->capture_default_str();
   app.add_option("--output", options.output, "Write the report here, not to standard output")
       ->type_name("FILE");
-  text::add_ranks_option(app, "--ranks", judge.ranks, "Check only these ranks, such as 0,3")
-      ->allow_extra_args(false);
+  text::add_ranks_option(app, "--ranks", judge.ranks, "Check only these ranks, such as 0,3");
   app.add_option("--suppress", options.suppress, "Leave out the findings that this file lists")
       ->type_name("FILE")
       ->allow_extra_args(false);
