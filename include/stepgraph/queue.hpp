@@ -123,8 +123,8 @@ class Queue {
   }
 
   /// Runs `work(stream)`, such as a cuBLAS call, that reads and writes the tensors listed and
-  /// leaves nothing running on another stream. Temporaries that are only used this way, or by
-  /// `launch`, can be reused as soon as they are freed.
+  /// leaves nothing running on another stream. List its workspace too. Temporaries that are only
+  /// used this way, or by `launch`, can be reused as soon as they are freed.
   template <class Work>
   void call(std::initializer_list<AnyTensor> reads, std::initializer_list<AnyTensor> writes,
             Work&& work) {

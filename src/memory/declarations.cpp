@@ -5,7 +5,10 @@
 namespace stepgraph::detail {
 
 void Declarations::begin(cudaStream_t stream, Operation kind) noexcept {
-  if (depth_++ > 0) return;
+  if (depth_++ > 0) {
+    if (kind == Operation::undeclared) withdraw();
+    return;
+  }
   current_ = {};
   stream_ = stream;
   kind_ = kind;
@@ -22,6 +25,7 @@ void Declarations::begin(cudaStream_t stream, Operation kind) noexcept {
 }
 
 void Declarations::end() noexcept {
+  std::erase_if(listed_, [this](const Listed& listed) { return listed.depth == depth_; });
   if (--depth_ > 0 || !is_declared_) return;
   is_declared_ = false;
   try {
@@ -49,12 +53,14 @@ void Declarations::claim_nodes() {
 void Declarations::touch(const void* address, std::size_t bytes, Access access) {
   if (!is_declared_ || bytes == 0) return;
   const auto begin = reinterpret_cast<std::uintptr_t>(address);
-  const auto covers = [&](const plan::Touch& known) {
-    return known.begin <= begin && begin + bytes <= known.end;
+  const plan::Touch touch{begin, begin + bytes, access != Access::read};
+  const auto covers = [&](const Listed& listed) {
+    return listed.touch.begin <= touch.begin && touch.end <= listed.touch.end;
   };
-  // Taking the address of what was declared says nothing new. Anything else may be written.
-  if (access == Access::unknown && std::ranges::any_of(current_.touches, covers)) return;
-  current_.touches.push_back({begin, begin + bytes, access != Access::read});
+  // Taking the address of what is listed says nothing new. Anything else may be written.
+  if (access == Access::unknown && std::ranges::any_of(listed_, covers)) return;
+  if (access != Access::unknown) listed_.push_back({touch, depth_});
+  current_.touches.push_back(touch);
 }
 
 // Code that was compiled for a card before Hopper has no wait in it, whatever card runs it.

@@ -31,6 +31,11 @@ class Declarations {
   const Node* find(cudaGraphNode_t node) const;
 
  private:
+  struct Listed {
+    plan::Touch touch;
+    int depth;
+  };
+
   void claim_nodes();
 
   std::unordered_map<cudaGraphNode_t, Node> nodes_;
@@ -42,6 +47,7 @@ class Declarations {
   cuda::Nodes frontier_;
   std::size_t nodes_before_ = 0;
   Node current_;
+  std::vector<Listed> listed_;  // By the operations that are open now.
 };
 
 }  // namespace stepgraph::detail

@@ -21,23 +21,6 @@ bool allocates(cudaGraphNodeType type) {
   return type == cudaGraphNodeTypeMemAlloc || type == cudaGraphNodeTypeMemFree;
 }
 
-/// Kernels that wait for the one before them by themselves: those that take an EarlyStart, and
-/// those that a declared call has launched so.
-std::vector<bool> self_waiting(const Wiring& wiring, const Declarations& declared) {
-  std::vector<bool> waits(wiring.nodes.size());
-  for (std::size_t i = 0; i < waits.size(); ++i) {
-    const Declarations::Node* node = declared.find(wiring.nodes[i]);
-    waits[i] = node != nullptr && node->starts_early;
-  }
-  for (std::size_t i = 0; i < wiring.edges.to.size(); ++i) {
-    cudaGraphNode_t node = wiring.edges.to[i];
-    if (is_same(wiring.edges.data[i], early_edge) && declared.find(node) != nullptr) {
-      waits[wiring.numbers.at(node)] = true;
-    }
-  }
-  return waits;
-}
-
 /// For each node, its edges by parent.
 using EdgeData = std::vector<std::map<std::size_t, cudaGraphEdgeData>>;
 
@@ -87,12 +70,14 @@ void reorder(cudaGraph_t graph, const Declarations& declared, plan::Order order,
   if (std::ranges::any_of(types, allocates)) return;
 
   const plan::Parents edges = plan::schedule(work, order);
-  const std::vector<bool> waits = self_waiting(wiring, declared);
   const EdgeData captured = data_of(wiring);
   EdgeData wanted(edges.size());
   for (std::size_t node = 0; node < edges.size(); ++node) {
-    // After a join, an early start was measured to gain nothing.
-    const bool starts_early = early_starts && waits[node] && edges[node].size() == 1;
+    // Only an EarlyStart promises to touch nothing before its wait; a library's own early edge
+    // holds for the parent that it had. After a join, an early start was measured to gain nothing.
+    const Declarations::Node* known = declared.find(wiring.nodes[node]);
+    const bool starts_early =
+        early_starts && known != nullptr && known->starts_early && edges[node].size() == 1;
     for (const std::size_t parent : edges[node]) {
       if (starts_early && types[parent] == cudaGraphNodeTypeKernel) {
         wanted[node][parent] = early_edge;

@@ -110,6 +110,23 @@ TEST_CASE("only what declares its memory is reordered") {
                  })) == 7);
 }
 
+TEST_CASE("an operation inside a call hides nothing from it") {
+  sg::Context gpu;
+  const auto shared = gpu.zeros<float>({1});
+  const auto rows = gpu.zeros<float>({2, 1});
+  float* const raw = shared.data();
+  const bool takes_address = GENERATE(false, true);
+  const auto body = [&](sg::Frame& f) {
+    f.call({}, {rows[0]}, [&](cudaStream_t stream) {
+      f.launch(kernel::add_scaled, 1, 1, rows[0], shared, nullptr);
+      takes_address ? raw_add(shared.data(), 1, stream) : f.launch(kernel::add, 1, 1, raw, 1.F);
+    });
+    f.launch(kernel::add_scaled, 1, 1, rows[1], shared, nullptr);
+  };
+  CHECK(chain_of(gpu, body) == 3);
+  CHECK(gpu.download(rows) == std::vector{10.F, 15.F});
+}
+
 TEST_CASE("reused memory orders work unless there is memory to spare") {
   sg::Context gpu;
   const auto rows = gpu.zeros<float>({4, 1});
