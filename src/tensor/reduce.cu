@@ -1,8 +1,7 @@
-#include <thrust/iterator/transform_output_iterator.h>
-
 #include <cub/device/device_reduce.cuh>
 #include <cuda/std/functional>
 #include <limits>
+#include <utility>
 
 #include "stepgraph/error.hpp"
 #include "stepgraph/ops.hpp"
@@ -44,10 +43,15 @@ struct MaxOrNan {
   }
 };
 
+/// A float that keeps the square root of what it is given.
 struct Root {
-  __host__ __device__ float operator()(float value) const { return sqrtf(value); }
+  __device__ void operator=(float square) { value = sqrtf(square); }
+
+  float value;
 };
 
+// CUB's kernels must get no struct with padding, whose stale bytes would look like a changing value
+// to validation. Hence Root in place of an iterator, and a 32-bit count wherever that is enough.
 template <class T>
 void reduce_elements(Queue& queue, const AnyTensor& to, const Tensor<T>& from, Reduction kind) {
   using Limits = std::numeric_limits<Wide<T>>;
@@ -55,14 +59,16 @@ void reduce_elements(Queue& queue, const AnyTensor& to, const Tensor<T>& from, R
     run_cub(queue, {from}, {to}, [&](void* scratch, std::size_t& bytes, cudaStream_t stream) {
       const T* elements = from.data();
       auto* result = static_cast<decltype(identity)*>(to.data());
-      return cub::DeviceReduce::TransformReduce(scratch, bytes, elements, output(result),
-                                                from.size(), combine, map, identity, stream);
+      const auto over = [&](auto count) {
+        return cub::DeviceReduce::TransformReduce(scratch, bytes, elements, output(result), count,
+                                                  combine, map, identity, stream);
+      };
+      const std::int64_t count = from.size();
+      return std::in_range<int>(count) ? over(static_cast<int>(count)) : over(count);
     });
   };
   const auto plain = [](auto* result) { return result; };
-  const auto rooted = [](float* result) {
-    return thrust::make_transform_output_iterator(result, Root{});
-  };
+  const auto rooted = [](float* result) { return reinterpret_cast<Root*>(result); };
   const Wide<T> lowest = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
   switch (kind) {
     case Reduction::sum: return run(Widen{}, ::cuda::std::plus<>{}, Wide<T>{0}, plain);

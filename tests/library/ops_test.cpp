@@ -152,3 +152,11 @@ TEST_CASE("a view works on the user's own memory and a graph keeps its owner") {
   float on_stack = 0;
   CHECK_THROWS_WITH(gpu.view(&on_stack, {1}), mentions("not device, managed or pinned"));
 }
+
+TEST_CASE("a reduction covers more than 2^31 elements") {
+  constexpr std::int64_t count = (std::int64_t{1} << 31U) + 5;
+  sg::Context gpu;
+  const auto bytes = gpu.zeros<std::uint8_t>({count});
+  sg::fill(gpu, bytes.slice(count - 1, count), 7);
+  CHECK(scalar(gpu, sg::sum(gpu, bytes)) == 7);
+}

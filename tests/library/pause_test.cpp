@@ -1,5 +1,8 @@
+#include <algorithm>
+#include <array>
 #include <chrono>
 
+#include "cuda/handles.hpp"
 #include "library/kernels.hpp"
 #include "library/thrown.hpp"
 
@@ -38,6 +41,19 @@ double seconds_of(const Work& work) {
   const auto began = std::chrono::steady_clock::now();
   work();
   return std::chrono::duration<double>{std::chrono::steady_clock::now() - began}.count();
+}
+
+/// In GB/s: what this machine's link allows.
+double bare_upload_rate(sg::Context& gpu) {
+  constexpr std::int64_t bytes = 512 * mebibyte;
+  const auto to = gpu.zeros<std::uint8_t>({bytes});
+  const sg::cuda::Pinned from = sg::cuda::make_pinned(bytes);
+  const auto upload = [&] {
+    cudaMemcpyAsync(to.data(), from.get(), bytes, cudaMemcpyDefault, gpu.stream());
+    gpu.synchronize();
+  };
+  upload();
+  return bytes / seconds_of(upload) / 1e9;
 }
 
 }  // namespace
@@ -110,13 +126,23 @@ TEST_CASE("8 GiB pause and resume quickly and give the memory back", "[alone]") 
   const double first = pause(sg::Contents::keep);
   const double freed = static_cast<double>(free_device_bytes() - before) / bytes;
   resume();
-  const double out = bytes / pause(sg::Contents::keep) / 1e9;
-  const double in = bytes / resume() / 1e9;
+  std::array<double, 3> outs{};
+  std::array<double, 3> ins{};
+  for (std::size_t i = 0; i < outs.size(); ++i) {
+    outs[i] = bytes / pause(sg::Contents::keep) / 1e9;
+    ins[i] = bytes / resume() / 1e9;
+  }
+  std::ranges::sort(outs);
+  std::ranges::sort(ins);
+  const double out = outs[1];
+  const double in = ins[1];
   CHECK(scalar(gpu, layers[127][12345]) == 127);
   const double dropping = pause(sg::Contents::drop);
   const double together = dropping + resume();
   WARN("freed " << freed * 100 << "%; first pause " << first << " s; " << out << " GB/s out, " << in
                 << " GB/s in; without backup " << together * 1e3 << " ms");
+  WARN("in from " << ins[0] << " to " << ins[2] << "; a bare copy in runs at "
+                  << bare_upload_rate(gpu));
   CHECK(freed >= 0.98);
   CHECK(together < 0.03);
   CHECK(out >= 45);

@@ -6,6 +6,7 @@ It prints the table of docs/performance.md, and can draw its chart.
 
 import argparse
 import json
+import signal
 import statistics
 import subprocess
 import sys
@@ -129,6 +130,7 @@ def main() -> None:
     )
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # What is measured is still printed.
     times: Times = defaultdict(dict)
     notes: list[str] = []
     try:
