@@ -37,7 +37,8 @@ def manual():
             parts = [squeezed(part) for part in re.split(r"^ *\.\.\.$", block, flags=re.M)]
             assert any(all(part in source for part in parts) for source in code), (page, block)
             blocks += 1
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
+        prose = re.sub(r"```.*?```", "", text, flags=re.S)
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
             assert (page.parent / target).exists(), (page, target)
     assert blocks > 0
 
