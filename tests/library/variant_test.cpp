@@ -12,7 +12,7 @@ struct Trained {
 };
 
 /// Runs 120 iterations, each on a random one of `lengths`, which are in units of 4 MiB.
-Trained train_buckets(sg::StepOptions options, const std::vector<int>& lengths) {
+Trained train_buckets(const sg::StepOptions& options, const std::vector<int>& lengths) {
   sg::Context gpu;
   const auto weights = gpu.zeros<float>({64});
   sg::Step step{gpu,
@@ -23,7 +23,7 @@ Trained train_buckets(sg::StepOptions options, const std::vector<int>& lengths) 
                   sg::copy(f, hidden, noise);
                   f.launch(kernel::add_scaled, 1, 64, weights, hidden, sg::norm(f, hidden));
                 },
-                std::move(options)};
+                options};
   std::minstd_rand random{7};  // NOLINT(bugprone-random-generator-seed): every run must repeat it.
   for (int i = 0; i < 120; ++i) step.run(sg::Key{lengths[random() % lengths.size()]});
   step.audit();
