@@ -9,6 +9,10 @@ endif()
 enable_language(CUDA)
 find_package(CUDAToolkit 12.8 REQUIRED)
 
+# The nvcc on the PATH may be a link or a script far from its toolkit. Tests and the linter read this.
+cmake_path(GET CUDAToolkit_BIN_DIR PARENT_PATH cuda_root)
+set(STEPGRAPH_CUDA_ROOT "${cuda_root}" CACHE INTERNAL "The CUDA toolkit's folder")
+
 # CMake before 3.26 does not know that nvcc takes C++20.
 if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

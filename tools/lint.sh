@@ -14,7 +14,7 @@ tidy() {
     return
   fi
   # The compile database has nvcc's flags, which clang does not read.
-  cuda=$(dirname "$(dirname "$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' build/CMakeCache.txt)")")
+  cuda=$(sed -n 's/^STEPGRAPH_CUDA_ROOT:INTERNAL=//p' build/CMakeCache.txt)
   clang-tidy-22 --quiet "$1" -- -x cuda --cuda-path="$cuda" --cuda-host-only --cuda-gpu-arch=sm_90 \
     -nocudalib -std=c++20 -Wno-unknown-cuda-version -isystem "$cuda/include/cccl" \
     -Iinclude -Isrc -Isamples/train -Itests '-DSTEPGRAPH_VERSION=""'

@@ -3,6 +3,8 @@ add_python_test("package: a moved install serves CMake and pkg-config" host
                 package_test.py installed ${build})
 add_python_test("package: the archive serves a project with its own fmt" host
                 package_test.py archive ${build})
+add_python_test("package: the toolkit is found behind a script named nvcc" host
+                package_test.py wrapped ${build})
 add_python_test("package: a consumer trains" gpu package_test.py trains ${build})
 add_python_test("package: LibTorch trains under a Step" gpu package_test.py libtorch ${build})
 add_python_test("the port changes at most ten lines" host docs_test.py port)

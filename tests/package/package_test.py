@@ -25,10 +25,9 @@ def install(build, name="préfix of stepgraph"):
 
 
 def build_project(build, source, *settings):
-    nvcc = cached(build, "CMAKE_CUDA_COMPILER")
     settings += (
-        f"CMAKE_CUDA_COMPILER={nvcc}",
-        f"CUDAToolkit_ROOT={Path(nvcc).parent.parent}",
+        f"CMAKE_CUDA_COMPILER={cached(build, 'CMAKE_CUDA_COMPILER')}",
+        f"CUDAToolkit_ROOT={cached(build, 'STEPGRAPH_CUDA_ROOT')}",
         f"CMAKE_CUDA_ARCHITECTURES={cached(build, 'CMAKE_CUDA_ARCHITECTURES').split(';')[0]}",
     )
     succeed("cmake", "-GNinja", "-S", source, "-B", "out", *(f"-D{each}" for each in settings))
@@ -80,6 +79,27 @@ def archive(build):
     assert succeed("out/loop", "--version") == "stepgraph of a consumer\n"
 
 
+def wrapped(build):
+    """nvcc is a script outside its toolkit, in a prefix that links libcudart and nothing else."""
+    toolkit = Path(cached(build, "STEPGRAPH_CUDA_ROOT"))
+    outside = Path("outside").resolve()
+    nvcc = outside / "bin/nvcc"
+    nvcc.parent.mkdir(parents=True)
+    nvcc.write_text(f'#!/bin/sh\nexec {shlex.quote(str(toolkit / "bin/nvcc"))} "$@"\n')
+    nvcc.chmod(0o755)
+    (outside / "lib").mkdir()
+    (outside / "lib/libcudart.so").symlink_to(cached(build, "CUDA_cudart_LIBRARY"))
+
+    configure = ["cmake", "-GNinja", f"-DCUDAToolkit_ROOT={outside}"]
+    succeed(*configure, "-S", ROOT, "-B", "own", f"-DCMAKE_CUDA_COMPILER={nvcc}")
+    assert toolkit.samefile(cached(Path("own"), "STEPGRAPH_CUDA_ROOT"))
+
+    package = f"-DCMAKE_PREFIX_PATH={install(build)}"
+    succeed(*configure, "-S", HERE / "consumer", "-B", "out", package, "-DHOST_ONLY=ON")
+    succeed("cmake", "--build", "out")
+    check_host_program("out/host")
+
+
 def fetched(build):
     commit = succeed("git", "-C", ROOT, "rev-parse", "HEAD").strip()
     build_consumer(build, f"GIT_URL={ROOT.as_uri()}", f"GIT_TAG={commit}", "OWN_FMT=ON")
@@ -114,4 +134,4 @@ def libtorch(build):
 
 
 if __name__ == "__main__":
-    main(installed, archive, fetched, trains, libtorch)
+    main(installed, archive, wrapped, fetched, trains, libtorch)
