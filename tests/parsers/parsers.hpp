@@ -15,3 +15,10 @@ struct Parser {
 };
 
 const std::vector<Parser>& parsers();
+
+// Parts of `parsers`.
+std::vector<Parser> rank_parsers();
+std::vector<Parser> restart_parsers();
+
+/// The path of a file in memory, which the next call overwrites.
+std::string as_file(const std::string& bytes);
