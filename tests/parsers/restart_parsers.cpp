@@ -1,11 +1,11 @@
 // The files that the trainer starts or resumes from.
-#include <algorithm>
+#include <cstring>
 #include <stdexcept>
 
 #include "parsers.hpp"
 #include "restart/metrics.hpp"
-#include "restart/pretrained.hpp"
 #include "train/sample_run.hpp"
+#include "train/saved_gpt2.hpp"
 
 namespace {
 
@@ -22,57 +22,43 @@ void read_safetensors(const std::string& bytes) {
 std::string example_safetensors() {
   const std::string header =
       R"({"__metadata__":{"a":"b"},"w":{"dtype":"F32","shape":[1,2],"data_offsets":[0,8]}})";
-  return static_cast<char>(header.size()) + std::string(7, '\0') + header + std::string(8, '\0');
+  return with_length(header) + std::string(8, '\0');
 }
 
-/// A sound checkpoint, and the same weights as a pretrained model.
-struct Samples {
-  Samples() {
+struct SavedCheckpoint {
+  SavedCheckpoint() {
     run.save(7);
     const std::string file = contents_of(run.options.checkpoint);
-    const train::Safetensors stored{run.options.checkpoint};
-    std::size_t data_bytes = 0;
-    std::vector<train::StoredTensor> weights;
-    std::string weights_data;
-    for (auto [name, tensor] : stored.tensors()) {
-      data_bytes += tensor.bytes.size();
-      if (!name.starts_with("weights.")) continue;
-      tensor.name = name.substr(name.find('.') + 1);
-      if (name.starts_with("weights.h.")) std::ranges::reverse(tensor.shape);
-      weights_data.append(tensor.bytes.begin(), tensor.bytes.end());
-      weights.push_back(tensor);
-    }
-    header = file.substr(8, file.size() - data_bytes - 8);
-    data = file.substr(file.size() - data_bytes, data_bytes - 4);
-    model = run.folder.write("model", train::safetensors_header({}, weights) + weights_data);
+    std::uint64_t length = 0;
+    std::memcpy(&length, file.data(), sizeof length);
+    header = file.substr(sizeof length, length);
+    data = file.substr(sizeof length + length);
+    data.resize(data.size() - sizeof(std::uint32_t));
   }
 
   SampleRun run;
-  std::string header;  ///< The checkpoint's JSON.
+  std::string header;  ///< Its JSON.
   std::string data;    ///< What follows that, but for the checksum.
-  std::string model;   ///< A path.
 };
 
-const Samples& samples() {
-  static const Samples made;
-  return made;
+const SavedCheckpoint& saved_checkpoint() {
+  static const SavedCheckpoint saved;
+  return saved;
 }
 
 /// With the right length and checksum, without which a fuzzer would never reach the metadata.
 void read_checkpoint_header(const std::string& header) {
-  std::string file;
-  const auto append = [&](auto number) {
-    file.append(reinterpret_cast<const char*>(&number), sizeof number);
-  };
-  append(std::uint64_t{header.size()});
-  file += header + samples().data;
-  append(train::crc32(train::bytes_of(file)));
-  train::read_checkpoint(as_file(file), {samples().run.options, samples().run.corpus});
+  const SavedCheckpoint& saved = saved_checkpoint();
+  std::string file = with_length(header) + saved.data;
+  const std::uint32_t checksum = train::crc32(train::bytes_of(file));
+  file.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
+  train::read_checkpoint(as_file(file), {saved.run.options, saved.run.corpus});
 }
 
 void read_model_settings(const std::string& bytes) {
-  samples().run.folder.write("config.json", bytes);
-  train::read_pretrained(samples().model, samples().run.options.config);
+  const SavedGpt2 model;
+  model.folder.write("config.json", bytes);
+  model.read();
 }
 
 void resume_metrics(const std::string& bytes) {
@@ -89,7 +75,7 @@ void resume_metrics(const std::string& bytes) {
 
 std::vector<Parser> restart_parsers() {
   return {{"safetensors", read_safetensors, example_safetensors()},
-          {"checkpoint", read_checkpoint_header, samples().header},
+          {"checkpoint", read_checkpoint_header, saved_checkpoint().header},
           {"model settings", read_model_settings,
            R"({"model_type":"gpt2","n_head":2,"activation_function":"gelu_pytorch_tanh"})"},
           {"metrics", resume_metrics, "{\"step\":1,\"loss\":4.5}\n{\"step\":2,\"val_loss\":4}\n"}};

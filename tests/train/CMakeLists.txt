@@ -34,7 +34,7 @@ add_dependencies(train-gpu-tests stepgraph-check stepgraph-train)
 add_test_tool(train-logits logits_tool.cpp stepgraph_train_model)
 set(trainer $<TARGET_FILE:stepgraph-train>)
 add_python_test("PyTorch's memory viewer reads the trainer's snapshot" gpu
-                viewer_test.py ${trainer})
+                viewer_test.py opens ${trainer})
 add_python_test("restarts: 20 SIGKILLs change no bit" gpu restart_test.py kills ${trainer})
 add_python_test("restarts: SIGTERM and SIGINT lose no step" gpu restart_test.py signals ${trainer})
 add_python_test("restarts: every mode resumes from another" gpu restart_test.py modes ${trainer})

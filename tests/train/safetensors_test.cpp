@@ -3,41 +3,11 @@
 #include "restart/pretrained.hpp"
 #include "support/catch.hpp"
 #include "train/sample_run.hpp"
+#include "train/saved_gpt2.hpp"
 
 using namespace train;
 
 namespace {
-
-std::string with_length(const std::string& header) {
-  const std::uint64_t length = header.size();
-  return std::string{reinterpret_cast<const char*>(&length), 8} + header;
-}
-
-/// A GPT-2 as Hugging Face stores it, in which each tensor counts up from 0.
-struct SavedGpt2 {
-  explicit SavedGpt2(const std::string& prefix = "") {
-    for (int i = 0; i < 64; ++i) numbers.push_back(static_cast<float>(i));
-    for (Parameter parameter : Parameters{config}.unpadded()) {
-      if (parameter.name.starts_with("h.")) std::ranges::reverse(parameter.extents);
-      tensors.push_back({prefix + parameter.name, "F32", parameter.extents,
-                         bytes_of(numbers).first(4 * parameter.size())});
-    }
-    tensors.push_back({prefix + "h.0.attn.bias", "BOOL", {1, 1, 3, 3}, bytes_of(numbers).first(9)});
-  }
-
-  std::vector<float> read(const std::string& name = "") const {
-    std::string bytes = safetensors_header({{"format", "pt"}}, tensors);
-    for (const StoredTensor& tensor : tensors)
-      bytes.append(tensor.bytes.begin(), tensor.bytes.end());
-    folder.write("model.safetensors", bytes);
-    return read_pretrained(folder / name, config);
-  }
-
-  ScratchFolder folder;
-  Config config{1, 2, 2, 3, 1, 3};
-  std::vector<float> numbers;
-  std::vector<StoredTensor> tensors;
-};
 
 std::vector<float> part(const std::vector<float>& flat, const Parameter& parameter, int count) {
   return {&flat[parameter.offset], &flat[parameter.offset + count]};

@@ -1,34 +1,21 @@
-"""Reads a snapshot of the trainer with PyTorch's own tools. Usage: viewer_test.py TRAINER"""
+"""Reads a snapshot of the trainer with PyTorch's own tools. Usage: viewer_test.py CASE TRAINER"""
 
-import importlib.util
 import json
-import os
 import pickle
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
-
-def skip(reason):
-    required = os.environ.get("STEPGRAPH_REQUIRE_GPU") == "1"
-    print(f"{'failed' if required else 'skipped'}: {reason}")
-    sys.exit(1 if required else 77)
+from harness import main, require_packages, succeed
 
 
-def check(trainer, folder):
+def opens(trainer):
     flags = ["--steps", "30", "--val-batches", "5", "--offload-every", "20"]
     flags += ["--summary", "run.json", "--record-memory-history"]
-    run = subprocess.run([trainer, *flags], cwd=folder, capture_output=True, text=True, check=False)
-    if "no usable GPU" in run.stderr:
-        skip("no GPU")
-    assert run.returncode == 0, run.stderr
-    if not importlib.util.find_spec("torch"):
-        skip("no PyTorch")
+    succeed(trainer, *flags)
+    require_packages("torch", gpu_test=True)
     from torch.cuda import _memory_viz as viewer
 
-    summary = json.loads((folder / "run.json").read_text())
-    snapshot = pickle.loads((folder / "snapshot_0.pickle").read_bytes())
+    summary = json.loads(Path("run.json").read_text())
+    snapshot = pickle.loads(Path("snapshot_0.pickle").read_bytes())
     stats = viewer.segsum(snapshot)
     assert f"total_reserved: {viewer.Bytes(summary['reserved_bytes'])}" in stats, stats
     assert f"total_allocated: {viewer.Bytes(summary['lasting_bytes'])}" in stats, stats
@@ -39,5 +26,5 @@ def check(trainer, folder):
     print("\n".join(line for line in stats.splitlines() if line.startswith("total")))
 
 
-with tempfile.TemporaryDirectory() as scratch:
-    check(Path(sys.argv[1]).resolve(), Path(scratch))
+if __name__ == "__main__":
+    main(opens)
