@@ -49,9 +49,7 @@ const SavedCheckpoint& saved_checkpoint() {
 /// With the right length and checksum, without which a fuzzer would never reach the metadata.
 void read_checkpoint_header(const std::string& header) {
   const SavedCheckpoint& saved = saved_checkpoint();
-  std::string file = with_length(header) + saved.data;
-  const std::uint32_t checksum = train::crc32(train::bytes_of(file));
-  file.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
+  const std::string file = with_checksum(with_length(header) + saved.data);
   train::read_checkpoint(as_file(file), {saved.run.options, saved.run.corpus});
 }
 

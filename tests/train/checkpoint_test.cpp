@@ -23,8 +23,7 @@ void rewrite(const SampleRun& run, const std::string& from, const std::string& t
   std::string bytes = contents_of(run.options.checkpoint);
   bytes.replace(bytes.find(from), from.size(), to);
   bytes.resize(bytes.size() - 4);
-  const std::uint32_t crc = crc32(bytes_of(bytes));
-  run.folder.write("run.safetensors", bytes.append(reinterpret_cast<const char*>(&crc), 4));
+  run.folder.write("run.safetensors", with_checksum(bytes));
 }
 
 void require_refusal(const SampleRun& run, const std::string& cause) {

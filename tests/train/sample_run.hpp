@@ -2,8 +2,15 @@
 #pragma once
 
 #include "parameters.hpp"
+#include "restart/crc32.hpp"
 #include "restart/keeper.hpp"
 #include "support/files.hpp"
+
+/// Appends the checksum that ends a checkpoint.
+inline std::string with_checksum(const std::string& bytes) {
+  const std::uint32_t crc = train::crc32(train::bytes_of(bytes));
+  return bytes + std::string{reinterpret_cast<const char*>(&crc), sizeof crc};
+}
 
 /// data/version-1.safetensors holds this run's `checkpoint(7)`, so its values must not change.
 struct SampleRun {
