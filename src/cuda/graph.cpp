@@ -7,7 +7,6 @@
 #define cudaGraphNodeGetDependencies cudaGraphNodeGetDependencies_v2
 #define cudaGraphAddDependencies cudaGraphAddDependencies_v2
 #define cudaGraphRemoveDependencies cudaGraphRemoveDependencies_v2
-#define cudaGraphGetEdges cudaGraphGetEdges_v2
 #define cudaGraphAddNode cudaGraphAddNode_v2
 #undef cudaStreamUpdateCaptureDependencies
 #define cudaStreamUpdateCaptureDependencies cudaStreamUpdateCaptureDependencies_v2
@@ -56,21 +55,6 @@ Nodes nodes_of(cudaGraph_t graph) {
   return nodes;
 }
 
-Nodes dependencies_of(cudaGraphNode_t node) {
-  std::size_t count = 0;
-  check(cudaGraphNodeGetDependencies(node, nullptr, nullptr, &count), "count a node's edges");
-  Nodes nodes(count);
-  if (count == 0) return nodes;
-  std::vector<cudaGraphEdgeData> edges(count);  // CUDA refuses to omit data that an edge has.
-  check(cudaGraphNodeGetDependencies(node, nodes.data(), edges.data(), &count),
-        "list a node's edges");
-  return nodes;
-}
-
-void add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to) {
-  check(cudaGraphAddDependencies(graph, &from, &to, nullptr, 1), "add an edge to a graph");
-}
-
 cudaGraphNodeType type_of(cudaGraphNode_t node) {
   cudaGraphNodeType type{};
   const cudaError_t status = cudaGraphNodeGetType(node, &type);
@@ -78,35 +62,24 @@ cudaGraphNodeType type_of(cudaGraphNode_t node) {
   return status == cudaSuccess ? type : cudaGraphNodeTypeEmpty;
 }
 
-void Edges::add(cudaGraphNode_t parent, cudaGraphNode_t child, const cudaGraphEdgeData& kind) {
-  from.push_back(parent);
-  to.push_back(child);
-  data.push_back(kind);
-}
-
-Edges edges_of(cudaGraph_t graph) {
+Dependencies dependencies_of(cudaGraphNode_t node) {
   std::size_t count = 0;
-  check(cudaGraphGetEdges(graph, nullptr, nullptr, nullptr, &count), "count a graph's edges");
-  Edges edges{Nodes(count), Nodes(count), std::vector<cudaGraphEdgeData>(count)};
-  if (count == 0) return edges;
-  check(cudaGraphGetEdges(graph, edges.from.data(), edges.to.data(), edges.data.data(), &count),
-        "list a graph's edges");
-  return edges;
+  check(cudaGraphNodeGetDependencies(node, nullptr, nullptr, &count), "count a node's edges");
+  Dependencies found{Nodes(count), std::vector<cudaGraphEdgeData>(count)};
+  if (count == 0) return found;
+  check(cudaGraphNodeGetDependencies(node, found.nodes.data(), found.data.data(), &count),
+        "list a node's edges");
+  return found;
 }
 
-// One at a time, because driver 580 gives every edge of a batch the data of the first.
-void add_edges(cudaGraph_t graph, const Edges& edges) {
-  for (std::size_t i = 0; i < edges.from.size(); ++i) {
-    check(cudaGraphAddDependencies(graph, &edges.from[i], &edges.to[i], &edges.data[i], 1),
-          "add an edge to a graph");
-  }
+void add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to,
+              const cudaGraphEdgeData& data) {
+  check(cudaGraphAddDependencies(graph, &from, &to, &data, 1), "add an edge to a graph");
 }
 
-void remove_edges(cudaGraph_t graph, const Edges& edges) {
-  for (std::size_t i = 0; i < edges.from.size(); ++i) {
-    check(cudaGraphRemoveDependencies(graph, &edges.from[i], &edges.to[i], &edges.data[i], 1),
-          "remove an edge from a graph");
-  }
+void remove_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to,
+                 const cudaGraphEdgeData& data) {
+  check(cudaGraphRemoveDependencies(graph, &from, &to, &data, 1), "remove an edge from a graph");
 }
 
 CaptureState capture_state(cudaStream_t stream) {

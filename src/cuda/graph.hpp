@@ -11,21 +11,20 @@ using Nodes = std::vector<cudaGraphNode_t>;
 
 std::size_t node_count(cudaGraph_t graph);
 Nodes nodes_of(cudaGraph_t graph);
-Nodes dependencies_of(cudaGraphNode_t node);
-void add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to);
 /// `cudaGraphNodeTypeEmpty` for those of the driver's types that the runtime has no name for.
 cudaGraphNodeType type_of(cudaGraphNode_t node);
 
-struct Edges {
-  Nodes from;
-  Nodes to;
-  std::vector<cudaGraphEdgeData> data;
-
-  void add(cudaGraphNode_t parent, cudaGraphNode_t child, const cudaGraphEdgeData& kind);
+// Edges are read by node, and changed singly. On driver 580, cudaGraphGetEdges takes quadratic
+// time, and every edge that is added in a batch gets the data of the first.
+struct Dependencies {
+  Nodes nodes;
+  std::vector<cudaGraphEdgeData> data;  ///< Of the edge from each.
 };
-Edges edges_of(cudaGraph_t graph);
-void add_edges(cudaGraph_t graph, const Edges& edges);
-void remove_edges(cudaGraph_t graph, const Edges& edges);
+Dependencies dependencies_of(cudaGraphNode_t node);
+void add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to,
+              const cudaGraphEdgeData& data = {});
+void remove_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to,
+                 const cudaGraphEdgeData& data);
 
 struct CaptureState {
   cudaGraph_t graph = nullptr;  ///< Null unless the capture is open and unbroken.

@@ -44,7 +44,7 @@ void Declarations::claim_nodes() {
   cuda::Nodes at = std::move(state.frontier);
   while (chain.size() < added && at.size() == 1) {
     chain.push_back(at[0]);
-    at = cuda::dependencies_of(at[0]);
+    at = cuda::dependencies_of(at[0]).nodes;
   }
   if (chain.size() < added || !std::ranges::is_permutation(at, frontier_)) return;
   for (cudaGraphNode_t node : chain) nodes_[node] = current_;

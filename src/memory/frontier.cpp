@@ -9,7 +9,7 @@ void Frontier::visit(const cuda::Nodes& frontier) {
     cudaGraphNode_t node = pending.back();
     pending.pop_back();
     if (before_barrier_.contains(node) || !since_barrier_.insert(node).second) continue;
-    const cuda::Nodes parents = cuda::dependencies_of(node);
+    const cuda::Nodes parents = cuda::dependencies_of(node).nodes;
     pending.insert(pending.end(), parents.begin(), parents.end());
     // A node with a parent after the barrier is behind the barrier through that parent.
     if (!std::ranges::all_of(parents,

@@ -113,6 +113,7 @@ void GraphReader::append(cudaGraph_t graph, const Annotations& annotations, Grap
   const Annotations::OfGraph& notes = known != annotations.graphs.end() ? known->second : none;
   const cuda::Nodes nodes = cuda::nodes_of(graph);
   std::unordered_map<cudaGraphNode_t, std::size_t> index_of;
+  index_of.reserve(nodes.size());
   for (std::size_t i = 0; i < nodes.size();) {
     const std::size_t first = record.nodes.size();
     std::size_t next = i + 1;
@@ -130,9 +131,12 @@ void GraphReader::append(cudaGraph_t graph, const Annotations& annotations, Grap
     for (; i < next; ++i) index_of[nodes.at(i)] = first;
   }
   for (cudaGraphNode_t node : nodes) {
-    std::vector<std::size_t>& parents = record.parents[index_of[node]];
-    for (cudaGraphNode_t parent : cuda::dependencies_of(node)) parents.push_back(index_of[parent]);
-    std::erase(parents, index_of[node]);
+    const std::size_t index = index_of[node];
+    std::vector<std::size_t>& parents = record.parents[index];
+    for (cudaGraphNode_t parent : cuda::dependencies_of(node).nodes) {
+      parents.push_back(index_of[parent]);
+    }
+    std::erase(parents, index);
     std::ranges::sort(parents);
     parents.erase(std::unique(parents.begin(), parents.end()), parents.end());
   }

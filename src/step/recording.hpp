@@ -22,6 +22,13 @@ struct Segment {
   std::optional<Interruption> then;
 };
 
+/// As in StepStats.
+struct Extent {
+  std::size_t nodes = 0;
+  std::size_t longest_chain = 0;
+  std::size_t arena_bound_bytes = 0;
+};
+
 /// A captured iteration, and everything that must outlive its graphs.
 struct Recording {
   std::vector<Segment> segments;
@@ -29,6 +36,8 @@ struct Recording {
   Pool::ArenaClaim arena;
   record::Annotations annotations;
   bool is_empty = false;  ///< The body itself added no node.
+  /// Measured when it is first asked for, since that reads every node.
+  mutable std::optional<Extent> extent;
 
   bool has_breaks() const { return segments.front().then.has_value(); }
 };

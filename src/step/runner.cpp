@@ -31,6 +31,17 @@ Tensor<std::int64_t> make_device_state(Exchange& exchange) {
                             {sizeof(StepState) / sizeof(std::int64_t)})};
 }
 
+const Extent& extent_of(const Recording& recording) {
+  if (recording.extent) return *recording.extent;
+  Extent extent{.arena_bound_bytes = plan::peak_bytes(recording.footprint.layout.lifetimes)};
+  for (const Segment& segment : recording.segments) {
+    const Wiring wiring{segment.graph.get()};
+    extent.nodes += wiring.nodes.size();
+    extent.longest_chain += plan::longest_chain(wiring.parents).size();
+  }
+  return recording.extent.emplace(extent);
+}
+
 }  // namespace
 
 Runner::Runner(const std::shared_ptr<Exchange>& exchange, Step::Body body,
@@ -173,15 +184,12 @@ StepStats Runner::stats() const {
   StepStats result = core_.stats;
   result.variants = variants_.size();
   if (variants_.empty() || variants_.front().recording() == nullptr) return result;
-  const ledger::Layout& layout = recording().footprint.layout;
+  const Extent& extent = extent_of(recording());
   result.segments = recording().segments.size();
-  for (const Segment& segment : recording().segments) {
-    const Wiring wiring{segment.graph.get()};
-    result.nodes += wiring.nodes.size();
-    result.longest_chain += plan::longest_chain(wiring.parents).size();
-  }
-  result.arena_bytes = layout.placement.bytes;
-  result.arena_bound_bytes = plan::peak_bytes(layout.lifetimes);
+  result.nodes = extent.nodes;
+  result.longest_chain = extent.longest_chain;
+  result.arena_bytes = recording().footprint.layout.placement.bytes;
+  result.arena_bound_bytes = extent.arena_bound_bytes;
   return result;
 }
 

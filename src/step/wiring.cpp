@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <unordered_map>
 
 #include "stepgraph/error.hpp"
 
@@ -26,34 +27,37 @@ using EdgeData = std::vector<std::map<std::size_t, cudaGraphEdgeData>>;
 
 EdgeData data_of(const Wiring& wiring) {
   EdgeData data(wiring.nodes.size());
-  for (std::size_t i = 0; i < wiring.edges.to.size(); ++i) {
-    const std::size_t parent = wiring.numbers.at(wiring.edges.from[i]);
-    data[wiring.numbers.at(wiring.edges.to[i])][parent] = wiring.edges.data[i];
+  for (std::size_t node = 0; node < data.size(); ++node) {
+    for (std::size_t i = 0; i < wiring.parents[node].size(); ++i) {
+      data[node][wiring.parents[node][i]] = wiring.data[node][i];
+    }
   }
   return data;
 }
 
-/// The edges of `these` that `those` lacks, or has with other data.
-cuda::Edges difference(const cuda::Nodes& nodes, const EdgeData& these, const EdgeData& those) {
-  cuda::Edges edges;
-  for (std::size_t node = 0; node < nodes.size(); ++node) {
+/// Calls `visit(parent, node, data)` for the edges of `these` that `those` lacks, or has with other
+/// data.
+template <class Visit>
+void each_difference(const EdgeData& these, const EdgeData& those, const Visit& visit) {
+  for (std::size_t node = 0; node < these.size(); ++node) {
     for (const auto& [parent, data] : these[node]) {
       const auto same = those[node].find(parent);
-      if (same != those[node].end() && is_same(same->second, data)) continue;
-      edges.add(nodes[parent], nodes[node], data);
+      if (same == those[node].end() || !is_same(same->second, data)) visit(parent, node, data);
     }
   }
-  return edges;
 }
 
 }  // namespace
 
-Wiring::Wiring(cudaGraph_t graph)
-    : nodes{cuda::nodes_of(graph)}, edges{cuda::edges_of(graph)}, parents(nodes.size()) {
+Wiring::Wiring(cudaGraph_t graph) : nodes{cuda::nodes_of(graph)} {
+  std::unordered_map<cudaGraphNode_t, std::size_t> numbers;
   numbers.reserve(nodes.size());
   for (cudaGraphNode_t node : nodes) numbers.emplace(node, numbers.size());
-  for (std::size_t i = 0; i < edges.to.size(); ++i) {
-    parents[numbers.at(edges.to[i])].push_back(numbers.at(edges.from[i]));
+  for (cudaGraphNode_t node : nodes) {
+    cuda::Dependencies found = cuda::dependencies_of(node);
+    std::vector<std::size_t>& own = parents.emplace_back();
+    for (cudaGraphNode_t parent : found.nodes) own.push_back(numbers.at(parent));
+    data.push_back(std::move(found.data));
   }
 }
 
@@ -87,12 +91,18 @@ void reorder(cudaGraph_t graph, const Declarations& declared, plan::Order order,
       }
     }
   }
-  cuda::remove_edges(graph, difference(wiring.nodes, captured, wanted));
-  cuda::add_edges(graph, difference(wiring.nodes, wanted, captured));
+  each_difference(captured, wanted, [&](std::size_t parent, std::size_t node, const auto& data) {
+    cuda::remove_edge(graph, wiring.nodes[parent], wiring.nodes[node], data);
+  });
+  each_difference(wanted, captured, [&](std::size_t parent, std::size_t node, const auto& data) {
+    cuda::add_edge(graph, wiring.nodes[parent], wiring.nodes[node], data);
+  });
 
   const Wiring rewired{graph};
-  if (rewired.nodes != wiring.nodes || !plan::keeps_orders(work, rewired.parents) ||
-      !difference(wiring.nodes, data_of(rewired), wanted).from.empty()) {
+  bool is_as_wanted = rewired.nodes == wiring.nodes;
+  if (is_as_wanted)
+    each_difference(data_of(rewired), wanted, [&](auto...) { is_as_wanted = false; });
+  if (!is_as_wanted || !plan::keeps_orders(work, rewired.parents)) {
     throw Error{"the reordered graph has lost a dependency; turn StepOptions::reordering off"};
   }
 }

@@ -1,7 +1,7 @@
 // A captured graph's edges: reading them, and rewriting them from what its nodes declared.
 #pragma once
 
-#include <unordered_map>
+#include <vector>
 
 #include "memory/declarations.hpp"
 #include "plan/schedule.hpp"
@@ -13,9 +13,8 @@ struct Wiring {
   explicit Wiring(cudaGraph_t graph);
 
   cuda::Nodes nodes;
-  std::unordered_map<cudaGraphNode_t, std::size_t> numbers;
-  cuda::Edges edges;
   plan::Parents parents;
+  std::vector<std::vector<cudaGraphEdgeData>> data;  ///< Laid out as `parents`.
 };
 
 /// Leaves a graph alone if it allocates memory itself, because CUDA then lets no edge be removed.

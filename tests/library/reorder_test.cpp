@@ -165,8 +165,11 @@ TEST_CASE("only kernels that wait for themselves start early") {
   options.reordering.early_starts = GENERATE(true, false);
   std::ptrdiff_t early = -1;
   options.hooks.after_capture = [&](cudaGraph_t graph) {
-    early = std::ranges::count(sg::cuda::edges_of(graph).data, cudaGraphDependencyTypeProgrammatic,
-                               &cudaGraphEdgeData::type);
+    early = 0;
+    for (cudaGraphNode_t node : sg::cuda::nodes_of(graph)) {
+      early += std::ranges::count(sg::cuda::dependencies_of(node).data,
+                                  cudaGraphDependencyTypeProgrammatic, &cudaGraphEdgeData::type);
+    }
   };
   const auto body = [&](sg::Frame& f) {
     for (int i = 0; i < 3; ++i) f.launch(kernel::mix_early, 1, 1, value, value, 1, 20);
