@@ -5,6 +5,7 @@
 
 #if CUDART_VERSION < 13000
 #define cudaGraphNodeGetDependencies cudaGraphNodeGetDependencies_v2
+#define cudaGraphNodeGetDependentNodes cudaGraphNodeGetDependentNodes_v2
 #define cudaGraphAddDependencies cudaGraphAddDependencies_v2
 #define cudaGraphRemoveDependencies cudaGraphRemoveDependencies_v2
 #define cudaGraphAddNode cudaGraphAddNode_v2
@@ -40,6 +41,16 @@ void replace_lost_arm(cudaGraph_t lost) noexcept {
   has_lost_arm |= !replaced;
 }
 
+template <class List>
+Dependencies neighbors_of(cudaGraphNode_t node, List list) {
+  std::size_t count = 0;
+  check(list(node, nullptr, nullptr, &count), "count a node's edges");
+  Dependencies found{Nodes(count), std::vector<cudaGraphEdgeData>(count)};
+  if (count == 0) return found;
+  check(list(node, found.nodes.data(), found.data.data(), &count), "list a node's edges");
+  return found;
+}
+
 }  // namespace
 
 std::size_t node_count(cudaGraph_t graph) {
@@ -63,13 +74,11 @@ cudaGraphNodeType type_of(cudaGraphNode_t node) {
 }
 
 Dependencies dependencies_of(cudaGraphNode_t node) {
-  std::size_t count = 0;
-  check(cudaGraphNodeGetDependencies(node, nullptr, nullptr, &count), "count a node's edges");
-  Dependencies found{Nodes(count), std::vector<cudaGraphEdgeData>(count)};
-  if (count == 0) return found;
-  check(cudaGraphNodeGetDependencies(node, found.nodes.data(), found.data.data(), &count),
-        "list a node's edges");
-  return found;
+  return neighbors_of(node, cudaGraphNodeGetDependencies);
+}
+
+Nodes dependents_of(cudaGraphNode_t node) {
+  return neighbors_of(node, cudaGraphNodeGetDependentNodes).nodes;
 }
 
 void add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to,

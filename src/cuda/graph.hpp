@@ -9,6 +9,7 @@ namespace stepgraph::cuda {
 
 using Nodes = std::vector<cudaGraphNode_t>;
 
+/// CUDA walks the whole graph for this, so it must not be asked at every node.
 std::size_t node_count(cudaGraph_t graph);
 Nodes nodes_of(cudaGraph_t graph);
 /// `cudaGraphNodeTypeEmpty` for those of the driver's types that the runtime has no name for.
@@ -21,6 +22,7 @@ struct Dependencies {
   std::vector<cudaGraphEdgeData> data;  ///< Of the edge from each.
 };
 Dependencies dependencies_of(cudaGraphNode_t node);
+Nodes dependents_of(cudaGraphNode_t node);
 void add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to,
               const cudaGraphEdgeData& data = {});
 void remove_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to,

@@ -25,7 +25,9 @@ FrameBook::FrameBook(Reuse reuse, const Layout* plan) : reuse_{reuse}, plan_{pla
 FrameBook::Id FrameBook::place(std::size_t bytes, std::string name, bool exposed) {
   const std::size_t size = block_bytes(bytes);
   const std::size_t offset = find_room(size, exposed);
-  layout_.lifetimes.push_back({size, tick_, still_live});
+  // If it had to avoid loose memory, a plan must give it what nothing has used before it.
+  layout_.lifetimes.push_back({size, exposed && !loose_.empty() ? 0 : tick_, still_live});
+  has_exposed_ |= exposed;
   layout_.names.push_back(std::move(name));
   layout_.placement.offsets.push_back(offset);
   top_before_place_ = layout_.placement.bytes;
@@ -37,12 +39,13 @@ FrameBook::Id FrameBook::place(std::size_t bytes, std::string name, bool exposed
 std::size_t FrameBook::find_room(std::size_t bytes, bool exposed) {
   const Id id = blocks_.size();
   if (plan_ != nullptr && id < plan_->lifetimes.size() && plan_->lifetimes[id].bytes == bytes) {
-    const std::size_t offset = plan_->placement.offsets[id];
-    if (free_.take(Range{offset, offset + bytes})) return offset;
+    const Range planned{plan_->placement.offsets[id], plan_->placement.offsets[id] + bytes};
+    if ((!exposed || loose_.within(planned).empty()) && free_.take(planned)) return planned.begin;
   }
   followed_plan_ = false;
   const std::size_t top = layout_.placement.bytes;
-  if (reuse_ == Reuse::eager && exposed && free_.take(Range{top, top + bytes})) return top;
+  const bool needs_unused = exposed && (reuse_ == Reuse::eager || !loose_.empty());
+  if (needs_unused && free_.take(Range{top, top + bytes})) return top;
   if (const auto offset = free_.take(bytes)) return *offset;
   throw OutOfMemory{"a step's temporaries exceed the address space", bytes, 0};
 }
@@ -59,6 +62,7 @@ void FrameBook::undo_place() {
 void FrameBook::use(Id id, bool exposed) {
   blocks_[id].uses.end = tick_ + 1;
   blocks_[id].exposed |= exposed;
+  has_exposed_ |= exposed;
 }
 
 void FrameBook::free(Id id) {
@@ -77,16 +81,20 @@ void FrameBook::join_fork() {
 // An eager lifetime ends here even if the block is held, because it is the plan for a capture,
 // which will usually be able to release the block at once.
 void FrameBook::settle(Id id) {
-  if (reuse_ != Reuse::captured) layout_.lifetimes[id].end = ++tick_;
+  if (reuse_ == Reuse::captured && has_exposed_) return held_.push_back(id);
+  layout_.lifetimes[id].end = ++tick_;
   if (reuse_ == Reuse::never) return;
-  if (reuse_ == Reuse::captured || blocks_[id].exposed) {
-    held_.push_back(id);
-  } else {
-    release(id);
-  }
+  if (blocks_[id].exposed) return held_.push_back(id);
+  if (reuse_ == Reuse::captured) loose_.add(range(id));
+  release(id);
+}
+
+bool FrameBook::awaits_barrier(bool exposes) const {
+  return has_held() || (open_forks_ == 0 && !loose_.empty() && (exposes || has_exposed_));
 }
 
 void FrameBook::release_held() {
+  if (open_forks_ == 0) loose_ = {};
   if (!has_held()) return;
   ++tick_;
   for (const Id id : held_) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ledger/free_list.hpp"
+#include "ledger/range_set.hpp"
 #include "plan/placement.hpp"
 
 namespace stepgraph::ledger {
@@ -24,13 +25,16 @@ struct Layout {
 
 // Note [Foreign forks]
 // A block whose raw address left the library is "exposed": it may be in use on a stream that the
-// user forked, which the library cannot see. A freed block is therefore first "held", and is only
-// released for reuse once the caller knows that no such stream can be at work.
+// user forked, which the library cannot see. Once freed, it is therefore first "held", and is only
+// released for reuse at a "barrier", where the caller knows that no such stream can be at work.
+// Other blocks may be released at once, which leaves their memory "loose" until the next barrier:
+// safe in stream order, but not for a block that is exposed from its first use.
 enum class Reuse {
   /// Nothing shows foreign forks. Exposed blocks are held, and a block that is exposed from its
   /// first use gets memory that this iteration has not used.
   eager,
-  /// Every block is held; the graph shows when all forks have joined.
+  /// The graph shows barriers, but CUDA walks all of it for each. So none is needed until a block
+  /// is exposed, and from then on every block is held, so that no more memory comes loose.
   captured,
   /// No memory is reused.
   never
@@ -57,8 +61,11 @@ class FrameBook {
   void open_fork() { ++open_forks_; }
   void join_fork();
 
-  /// Whether `release_held` has anything to do. It has nothing while a fork is open.
+  /// Whether a barrier would release any block. It releases none while a fork is open.
   bool has_held() const { return open_forks_ == 0 && !held_.empty(); }
+  /// Whether a barrier would do any good. `exposes` says that the next block may be exposed.
+  bool awaits_barrier(bool exposes) const;
+  /// To be called at a barrier.
   void release_held();
 
   Range range(Id id) const;
@@ -90,10 +97,12 @@ class FrameBook {
   FreeList free_;
   std::vector<Id> awaiting_join_;
   std::vector<Id> held_;
+  RangeSet loose_;  // In a capture.
   std::size_t top_before_place_ = 0;
   std::int64_t tick_ = 0;
   int open_forks_ = 0;
   bool followed_plan_ = true;
+  bool has_exposed_ = false;
 };
 
 }  // namespace stepgraph::ledger

@@ -57,7 +57,7 @@ Body::Suspended::~Suspended() { current_body = body_; }
 
 Body::Arm::Arm(Body& body, cudaStream_t stream) : body_{body}, outer_stream_{body.stream_} {
   const Lock lock{body.mutex_};
-  body.release_held_if_joined();
+  body.release_held_if_joined(true);  // There can be no barrier inside an arm.
   if (body.is_captured()) body.book_.open_fork();
   body.stream_ = stream;
   ++body.depth_;
@@ -131,7 +131,7 @@ std::byte* Body::use(std::optional<Id>& id, const Storage& storage) {
 
 Body::Id Body::place(const Storage& storage, bool exposed) {
   const cuda::DeviceGuard guard{device_->ordinal()};
-  release_held_if_joined();
+  release_held_if_joined(exposed);
   const Id id = book_.place(storage.bytes(), storage.name(), exposed);
   Pool& pool = device_->pool();
   const std::size_t end = book_.range(id).end;
@@ -157,15 +157,15 @@ Body::Id Body::place(const Storage& storage, bool exposed) {
   return id;
 }
 
-void Body::release_held_if_joined() {
-  if (reuse_ == Reuse::captured && book_.has_held() && frontier_.try_barrier(device_->stream())) {
+void Body::release_held_if_joined(bool exposes) {
+  if (is_captured() && book_.awaits_barrier(exposes) && frontier_.try_barrier(device_->stream())) {
     book_.release_held();
   }
 }
 
 int Body::open_fork() {
   const Lock lock{mutex_};
-  release_held_if_joined();
+  release_held_if_joined(false);
   const auto is_taken = [this](std::size_t side) {
     return std::ranges::any_of(open_forks_, [&](const OpenFork& fork) {
       return fork.depth == depth_ && fork.side == side;

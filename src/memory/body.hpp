@@ -126,7 +126,7 @@ class Body : public std::enable_shared_from_this<Body> {
 
   std::byte* use(std::optional<Id>& id, const Storage& storage);
   Id place(const Storage& storage, bool exposed);
-  void release_held_if_joined();
+  void release_held_if_joined(bool exposes);
 
   std::shared_ptr<Device> device_;
   cudaStream_t stream_;

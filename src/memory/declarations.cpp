@@ -16,9 +16,9 @@ void Declarations::begin(cudaStream_t stream, Operation kind) noexcept {
   if (kind == Operation::undeclared) return;
   try {
     cuda::CaptureState state = cuda::capture_state(stream);
-    if (state.graph == nullptr) return;
+    if (state.frontier.empty()) return;
     frontier_ = std::move(state.frontier);
-    if (kind == Operation::call) nodes_before_ = cuda::node_count(state.graph);
+    forked_ = kind == Operation::call ? cuda::dependents_of(frontier_[0]) : cuda::Nodes{};
     is_declared_ = true;
   } catch (...) {  // NOLINT(bugprone-empty-catch): the operation itself reports a broken stream.
   }
@@ -36,17 +36,14 @@ void Declarations::end() noexcept {
 
 // The operation's nodes must be one chain, from where the stream was to where it is.
 void Declarations::claim_nodes() {
-  cuda::CaptureState state = cuda::capture_state(stream_);
-  if (state.graph == nullptr) return;
-  const std::size_t added =
-      kind_ == Operation::launch ? 1 : cuda::node_count(state.graph) - nodes_before_;
   cuda::Nodes chain;
-  cuda::Nodes at = std::move(state.frontier);
-  while (chain.size() < added && at.size() == 1) {
+  cuda::Nodes at = cuda::capture_state(stream_).frontier;
+  while (!std::ranges::is_permutation(at, frontier_)) {
+    const bool is_full = kind_ == Operation::launch && !chain.empty();
+    if (is_full || at.size() != 1 || std::ranges::count(forked_, at[0]) > 0) return;
     chain.push_back(at[0]);
     at = cuda::dependencies_of(at[0]).nodes;
   }
-  if (chain.size() < added || !std::ranges::is_permutation(at, frontier_)) return;
   for (cudaGraphNode_t node : chain) nodes_[node] = current_;
 }
 

@@ -45,7 +45,7 @@ class Declarations {
   Operation kind_ = Operation::undeclared;
   cudaStream_t stream_ = nullptr;
   cuda::Nodes frontier_;
-  std::size_t nodes_before_ = 0;
+  cuda::Nodes forked_;  // Other streams' nodes that already followed the frontier.
   Node current_;
   std::vector<Listed> listed_;  // By the operations that are open now.
 };

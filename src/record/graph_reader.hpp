@@ -39,7 +39,7 @@ struct Annotations {
     /// The rules that are waived from a node on.
     std::map<std::size_t, std::uint32_t> waived;
     std::map<std::size_t, StandIn> stand_ins;     ///< By first node.
-    std::map<std::size_t, std::string> sections;  ///< By first node.
+    std::map<std::size_t, std::string> sections;  ///< By first node, for a profile.
     std::vector<Span> beside_branches;  ///< Added to this graph while an arm was being captured.
   };
 

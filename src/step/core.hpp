@@ -23,6 +23,7 @@ struct Core {
   /// How much of the current attempt at an iteration has reached the device.
   Progress progress = Progress::none;
   StepStats stats{};
+  bool is_profiling = false;
 
   Device& device() const { return exchange->device(); }
   /// Recapture is bound by the host, so it would only lose by reordering.

@@ -95,6 +95,7 @@ void Pass::note_waivers() {
 }
 
 void Pass::note_section(const std::string& name) {
+  if (!core_.is_profiling) return;  // A position is too dear to ask for in every capture.
   const auto [graph, nodes] = position();
   if (graph != nullptr) annotations_.graphs[graph].sections[nodes] = name;
 }

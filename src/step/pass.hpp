@@ -42,7 +42,7 @@ class Pass {
   /// Notes which rules this thread waives from here on, so that audits know them too.
   void note_waivers();
   void note_section(const std::string& name);
-  /// Its graph is null in an eager pass, and in a broken capture.
+  /// Its graph is null in an eager pass, and in a broken capture. It counts the nodes.
   record::Position position() const;
 
  private:

@@ -139,6 +139,9 @@ Profile Variant::profile() {
   }
   executor_.require_inputs();
   announce("profiles");
+  core_.is_profiling = true;
+  const auto stop = [](Core* core) { core->is_profiling = false; };
+  const std::unique_ptr<Core, decltype(stop)> stop_at_end{&core_, stop};
   std::optional<Recording> fresh;
   guard_capture([&] { fresh = audit_graph(); });
   if (!fresh || core_.mode == Mode::eager) throw UsageError{"the step has no graph to profile now"};

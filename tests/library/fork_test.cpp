@@ -71,3 +71,25 @@ TEST_CASE("a foreign fork with no work yet does not race with memory that is fre
   run(step, runs);
   CHECK(scalar(gpu, total) == runs);
 }
+
+TEST_CASE("a foreign fork that is at work gets no memory that was freed beside it") {
+  sg::Context gpu;
+  ForeignStream side;
+  const auto totals = gpu.zeros<float>({2});
+  sg::Step step{gpu,
+                [&](sg::Frame& f) {
+                  auto early = f.full<float>({1}, 1);
+                  side.fork_from(f.stream());
+                  raw_add(totals[1].data(), 1, side.get());
+                  f.launch(kernel::sleep, 1, 1, delay);
+                  f.launch(kernel::add_scaled, 1, 1, totals[0], early, nullptr);
+                  early = {};
+                  const auto late = f.empty<float>({1});
+                  raw_add(late.data(), 1000, side.get());
+                  side.join_to(f.stream());
+                },
+                strictly(EVERY_MODE)};
+  run(step, runs);
+  step.audit();
+  CHECK(gpu.download(totals) == std::vector<float>{runs, runs});
+}

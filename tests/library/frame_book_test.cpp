@@ -94,3 +94,69 @@ TEST_CASE("the live peak counts a block from its first use to its last") {
   CHECK(layout.live_peak_bytes == 1010);
   CHECK(layout.placement.bytes == 1024 + 256 + 768);
 }
+
+TEST_CASE("a capture needs no barrier until a block is exposed") {
+  FrameBook book{Reuse::captured, nullptr};
+  const auto first = book.place(1000, "first", false);
+  book.free(first);
+  CHECK_FALSE(book.awaits_barrier(false));
+  CHECK(book.awaits_barrier(true));
+  const auto second = book.place(1000, "second", false);
+  CHECK(book.range(second) == book.range(first));
+
+  book.use(second, true);
+  book.free(second);
+  CHECK(book.awaits_barrier(false));
+  CHECK(book.range(book.place(1000, "third", false)) != book.range(second));
+}
+
+TEST_CASE("an exposed block gets loose memory only after a barrier") {
+  const bool has_barrier = GENERATE(false, true);
+  const auto capture = [&](const Layout* plan, bool follows) {
+    FrameBook book{Reuse::captured, plan};
+    book.next_operation();
+    const auto first = book.place(1000, "first", false);
+    book.free(first);
+    if (has_barrier) book.release_held();
+    const auto second = book.place(1000, "second", true);
+    CHECK((book.range(first) == book.range(second)) == has_barrier);
+    CHECK(book.followed_plan() == follows);
+    return book.close();
+  };
+  Layout plan = capture(nullptr, false).planned();
+  capture(&plan, true);
+  plan.placement.offsets = {0, 0};
+  capture(&plan, has_barrier);
+}
+
+TEST_CASE("between barriers no exposed block shares memory with any other") {
+  const unsigned seed = GENERATE(range(0U, 50U));
+  std::mt19937 random{seed};
+  const Layout wrong_plan = play(seed, Reuse::eager, nullptr).planned();
+  FrameBook book{Reuse::captured, seed % 2 == 0 ? &wrong_plan : nullptr};
+  std::vector<FrameBook::Id> live;
+  std::vector<FrameBook::Id> freed;  // Since the last barrier.
+  std::vector<bool> is_exposed;
+  for (unsigned turn = 0; turn < 300; ++turn) {
+    const bool exposes = turn > 4 * seed && random() % 4 == 0;
+    const unsigned choice = random() % 16;
+    if (choice == 0) {
+      book.release_held();
+      freed.clear();
+    } else if (choice < 8 || live.empty()) {
+      const std::size_t planned = wrong_plan.lifetimes[is_exposed.size() % 100].bytes;
+      const Range place = book.range(live.emplace_back(book.place(planned, "block", exposes)));
+      is_exposed.push_back(exposes);
+      for (const FrameBook::Id other : freed) {
+        if (!exposes && !is_exposed[other]) continue;
+        REQUIRE((place.end <= book.range(other).begin || book.range(other).end <= place.begin));
+      }
+    } else {
+      std::swap(live[random() % live.size()], live.back());
+      book.use(live.back(), exposes);
+      if (exposes) is_exposed[live.back()] = true;
+      book.free(freed.emplace_back(live.back()));
+      live.pop_back();
+    }
+  }
+}

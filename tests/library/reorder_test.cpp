@@ -127,6 +127,24 @@ TEST_CASE("an operation inside a call hides nothing from it") {
   CHECK(gpu.download(rows) == std::vector{10.F, 15.F});
 }
 
+TEST_CASE("a call that joins a foreign fork does not claim its work") {
+  sg::Context gpu;
+  ForeignStream side;
+  const auto rows = gpu.zeros<float>({3, 1});
+  const auto body = [&](sg::Frame& f) {
+    side.fork_from(f.stream());
+    raw_sleep(2000, side.get());
+    raw_add(rows[0].data(), 1, side.get());
+    f.call({}, {rows[1]}, [&](cudaStream_t stream) {
+      side.join_to(stream);
+      raw_add(rows[1].data(), 1, stream);
+    });
+    f.launch(kernel::add_scaled, 1, 1, rows[2], rows[0], nullptr);
+  };
+  CHECK(chain_of(gpu, body) == 4);
+  CHECK(gpu.download(rows) == std::vector{5.F, 5.F, 15.F});
+}
+
 TEST_CASE("reused memory orders work unless there is memory to spare") {
   sg::Context gpu;
   const auto rows = gpu.zeros<float>({4, 1});

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "library/kernels.hpp"
 #include "support/catch.hpp"
@@ -45,4 +46,35 @@ TEST_CASE("recapture with host counters is no slower than eager", "[alone]") {
                << eager.microseconds[4] << " us, recapture " << recapture.microseconds[4] << " us");
   CHECK(gpu.download(recapture.values) == gpu.download(eager.values));
   CHECK(recapture.microseconds[4] <= eager.microseconds[4]);
+}
+
+TEST_CASE("capture takes about linear time up to 100000 nodes", "[alone]") {
+  const auto capture_seconds = [](int nodes) {
+    sg::Context gpu;
+    const auto rows = gpu.zeros<float>({8, 1});
+    const auto body = [&](sg::Frame& f) {
+      for (int i = 0; i < nodes / 4; ++i) {
+        const auto row = rows[i % 8];
+        f.section(i % 2 == 0 ? "even" : "odd");
+        f.launch(kernel::add_scaled, 1, 1, row, f.full<float>({1}, 1), nullptr);
+        f.call({}, {row}, [&](cudaStream_t stream) { raw_add(row.data(), 1, stream); });
+        f.launch(kernel::add, 1, 1, row, 1);
+      }
+    };
+    sg::StepOptions options = strictly();
+    options.reordering.enabled = true;
+    sg::Step step{gpu, body, options};
+    run(step, options.warm_up);
+    gpu.synchronize();
+    const auto began = std::chrono::steady_clock::now();
+    step.run();
+    const sg::Seconds time = std::chrono::steady_clock::now() - began;
+    CHECK(std::cmp_equal(step.stats().nodes, nodes + 2));
+    CHECK(step.stats().replays == 1);
+    return time.count();
+  };
+  const double small = capture_seconds(10'000);
+  const double large = capture_seconds(100'000);
+  WARN("10,000 nodes take " << small << " s, and 100,000 take " << large << " s");
+  CHECK(large < 15 * small);
 }
