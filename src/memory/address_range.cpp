@@ -103,6 +103,12 @@ void AddressRange::unmap_from(std::size_t offset) {
   }
 }
 
+void AddressRange::unmap_below(std::size_t offset) {
+  while (!piece_ends_.empty() && piece_ends_.begin()->second <= offset) {
+    detach({piece_ends_.begin()->first, piece_ends_.begin()->second});
+  }
+}
+
 void AddressRange::shrink_to(const ledger::RangeSet& wanted, cudaStream_t stream) {
   for (const auto& [begin, end] : std::map{piece_ends_}) {
     const Range piece{begin, end};

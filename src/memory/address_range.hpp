@@ -32,6 +32,8 @@ class AddressRange {
   bool map(std::span<const ledger::Range> ranges);
   /// Unmaps every piece that reaches past `offset`, and so may unmap pages below it too.
   void unmap_from(std::size_t offset);
+  /// Unmaps every piece that lies wholly below `offset`.
+  void unmap_below(std::size_t offset);
   /// Unmaps the pages outside `wanted`, and keeps the contents of the rest. CUDA cannot split a
   /// piece, so the wanted part of one is moved, on `stream`; without room for that, it stays whole.
   void shrink_to(const ledger::RangeSet& wanted, cudaStream_t stream);

@@ -1,8 +1,30 @@
 #include "memory/region.hpp"
 
+#include <algorithm>
+
 namespace stepgraph::detail {
 
 using ledger::Range;
+
+namespace {
+
+// The driver clears freed memory at about 450 GB/s, and whoever gets it next waits for that. A
+// backup is made and unmapped in parts, so that this happens while the later parts are copied.
+constexpr std::size_t part_bytes = std::size_t{512} << 20U;
+
+constexpr const char* copying = "copy a paused tag's contents";
+
+std::vector<Range> in_parts(const ledger::RangeSet& pages, std::size_t most_bytes) {
+  std::vector<Range> parts;
+  for (const Range& run : pages.runs()) {
+    for (std::size_t begin = run.begin; begin < run.end; begin += most_bytes) {
+      parts.push_back({begin, std::min(run.end, begin + most_bytes)});
+    }
+  }
+  return parts;
+}
+
+}  // namespace
 
 Region::Region(std::string tag, int device, std::size_t capacity, const ledger::Settings& settings)
     : tag_{std::move(tag)},
@@ -54,17 +76,27 @@ void Region::pause(const ledger::RangeSet& pages, Contents contents, cudaStream_
     backup_ = cuda::make_pinned(pages.bytes());
     backup_bytes_ = pages.bytes();
   }
-  if (keeps) copy_backup(pages.runs(), cudaMemcpyDeviceToHost, stream);
+  const std::vector<Range> parts =
+      keeps ? in_parts(pages, ledger::round_up(part_bytes, page_)) : pages.runs();
+  const std::vector<cuda::Event> saved =
+      keeps ? copy_backup(parts, cudaMemcpyDeviceToHost, stream) : std::vector<cuda::Event>{};
   backed_up_ = keeps;
-  paused_pages_ = pages.runs();
+  paused_pages_ = parts;
   for (const auto& [offset, block] : blocks_) {
     if (!keeps) dropped_.add({offset, offset + block.requested});
+  }
+  for (std::size_t i = 0; i < saved.size(); ++i) {
+    cuda::check(cudaEventSynchronize(saved[i].get()), copying);
+    addresses_.unmap_below(parts[i].end);
   }
   addresses_.unmap_from(0);
 }
 
 void Region::resume(cudaStream_t stream) {
-  if (backed_up_) copy_backup(paused_pages(), cudaMemcpyHostToDevice, stream);
+  if (backed_up_) {
+    copy_backup(paused_pages(), cudaMemcpyHostToDevice, stream);
+    cuda::check(cudaStreamSynchronize(stream), copying);
+  }
   backed_up_ = false;
   paused_pages_.reset();
 }
@@ -75,18 +107,20 @@ void Region::release_idle_backup() {
   backup_bytes_ = 0;
 }
 
-void Region::copy_backup(const std::vector<Range>& pages, cudaMemcpyKind direction,
-                         cudaStream_t stream) {
+std::vector<cuda::Event> Region::copy_backup(const std::vector<Range>& parts,
+                                             cudaMemcpyKind direction, cudaStream_t stream) {
+  std::vector<cuda::Event> copied;
   std::byte* host = backup_.get();
-  for (const Range& run : pages) {
-    std::byte* device = addresses_.base() + run.begin;
+  for (const Range& part : parts) {
+    std::byte* device = addresses_.base() + part.begin;
     const bool saves = direction == cudaMemcpyDeviceToHost;
-    cuda::check(cudaMemcpyAsync(saves ? host : device, saves ? device : host, run.bytes(),
+    cuda::check(cudaMemcpyAsync(saves ? host : device, saves ? device : host, part.bytes(),
                                 direction, stream),
-                "copy a paused tag's contents");
-    host += run.bytes();
+                copying);
+    cuda::check(cudaEventRecord(copied.emplace_back(cuda::make_event()).get(), stream), copying);
+    host += part.bytes();
   }
-  cuda::check(cudaStreamSynchronize(stream), "copy a paused tag's contents");
+  return copied;
 }
 
 }  // namespace stepgraph::detail

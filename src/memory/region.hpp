@@ -56,8 +56,9 @@ class Region {
   ledger::RangeSet& dropped() { return dropped_; }
 
  private:
-  void copy_backup(const std::vector<ledger::Range>& pages, cudaMemcpyKind direction,
-                   cudaStream_t stream);
+  /// Starts the copies, and returns an event for the end of each.
+  std::vector<cuda::Event> copy_backup(const std::vector<ledger::Range>& parts,
+                                       cudaMemcpyKind direction, cudaStream_t stream);
 
   std::string tag_;
   std::size_t page_;
