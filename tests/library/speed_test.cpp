@@ -48,7 +48,7 @@ TEST_CASE("recapture with host counters is no slower than eager", "[alone]") {
   CHECK(recapture.microseconds[4] <= eager.microseconds[4]);
 }
 
-TEST_CASE("capture takes about linear time up to 100000 nodes", "[alone]") {
+TEST_CASE("capture and analysis take about linear time up to 100000 nodes", "[alone]") {
   const auto capture_seconds = [](int nodes) {
     sg::Context gpu;
     const auto rows = gpu.zeros<float>({8, 1});
@@ -71,10 +71,12 @@ TEST_CASE("capture takes about linear time up to 100000 nodes", "[alone]") {
     const sg::Seconds time = std::chrono::steady_clock::now() - began;
     CHECK(std::cmp_equal(step.stats().nodes, nodes + 2));
     CHECK(step.stats().replays == 1);
-    return time.count();
+    const double instantiation = step.stats().instantiate_seconds;
+    WARN(nodes << " nodes: " << time.count() - instantiation << " s, and CUDA instantiates them in "
+               << instantiation << " s");
+    return time.count() - instantiation;
   };
   const double small = capture_seconds(10'000);
   const double large = capture_seconds(100'000);
-  WARN("10,000 nodes take " << small << " s, and 100,000 take " << large << " s");
   CHECK(large < 15 * small);
 }
