@@ -31,6 +31,7 @@ void stamp(Event& event) {
   event.allowed = thread_scope().allowed;
   event.part = thread_scope().part;
   event.visit = thread_scope().visit;
+  event.in_body = thread_scope().in_body;
   if (thread_scope().muted) event.flags |= trace::flag::muted;
 }
 

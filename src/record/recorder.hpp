@@ -21,9 +21,10 @@
 
 namespace stepgraph::record {
 
-/// What Mute, Allow and Part have set for the calling thread.
+/// What Mute, Allow, InBody and Part have set for the calling thread.
 struct ThreadScope {
   bool muted = false;
+  bool in_body = false;
   std::uint32_t allowed = 0;
   std::uint32_t part = 0;
   std::uint32_t visit = 0;

@@ -145,6 +145,9 @@ Allow::~Allow() {
   nvtxRangePop();
 }
 
+InBody::InBody() noexcept : before_{std::exchange(thread_scope().in_body, true)} {}
+InBody::~InBody() { thread_scope().in_body = before_; }
+
 Part::Part(std::uint32_t part) noexcept
     : part_before_{std::exchange(thread_scope().part, part)},
       visit_before_{std::exchange(thread_scope().visit, ++visits)} {}

@@ -91,6 +91,18 @@ class Allow {
   std::uint32_t before_;
 };
 
+/// While one exists, the calling thread runs a Step's body, which a watch may have joined midway.
+class InBody {
+ public:
+  InBody() noexcept;
+  ~InBody();
+  InBody(const InBody&) = delete;
+  InBody& operator=(const InBody&) = delete;
+
+ private:
+  bool before_;
+};
+
 /// While one exists, the calling thread's CUDA calls belong to one visit of `trace::Event::part`.
 class Part {
  public:

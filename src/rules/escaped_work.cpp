@@ -36,6 +36,7 @@ void check_escaped_work(const Step& step, Findings& findings) {
       if (call.kind != Kind::kernel && call.kind != Kind::memset) continue;
       if (!outsiders_seen.insert(call.stack->path()).second) continue;
       level = error_if(shares_data_with_step(step, call));
+      if (call.in_body && level != Level::error) continue;  // It is another Step's work.
     }
     findings.add(call,
                  {Rule::escaped_work, level,

@@ -34,6 +34,7 @@ Flow Pass::run(OnBreak on_break) {
   note_waivers();
   try {
     const record::Mute unmuted{false};
+    const record::InBody in_body;
     core_.body(frame_);
   } catch (const SkipRest&) {
     return Flow::skip_rest;

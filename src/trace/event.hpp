@@ -86,6 +86,7 @@ struct Event {
   /// branch's arm, or 0; and a number that is new each time that the part is entered.
   std::uint32_t part = 0;
   std::uint32_t visit = 0;
+  bool in_body = false;  ///< In process only: its thread was running the body of some Step.
   std::uint64_t stream = no_stream;
   std::uint64_t handle = 0;
   std::uint64_t address = 0;

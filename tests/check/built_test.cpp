@@ -41,6 +41,20 @@ TEST_CASE("a pointer into another device's memory is wrong-device, unless peers 
   CHECK(run.verdict() == (peers ? "" : "error wrong-device:7"));
 }
 
+TEST_CASE("another Step's body on another thread is escaped work only if it shares data") {
+  const auto [in_body, address, verdict] = GENERATE(
+      table<bool, std::uint64_t, std::string>({{false, buffer + 256, "note escaped-work:9"},
+                                               {true, buffer + 256, ""},
+                                               {true, buffer, "error escaped-work:9"}}));
+  Event outsider = launch("_Z5otherPf", {address}, 9);
+  outsider.thread = 2;
+  outsider.stream = 2 * step_stream;
+  outsider.in_body = in_body;
+  Run run;
+  for (int i = 0; i < 4; ++i) run.step({launch("_Z1kPf", {buffer}), outsider});
+  CHECK(run.verdict() == verdict);
+}
+
 TEST_CASE("another device's stream or event is wrong-device") {
   const int device = GENERATE(0, 1);
   Event stream = event(Kind::stream_create);

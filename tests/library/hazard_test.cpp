@@ -1,8 +1,10 @@
 // Each rule, through the library's own hooks: a body that breaks it, and a twin that does not.
 #include <algorithm>
 #include <atomic>
+#include <semaphore>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "library/kernels.hpp"
 #include "library/thrown.hpp"
@@ -343,6 +345,43 @@ TEST_CASE("a host counter in a loop on the device is frozen-value") {
   };
   rig.fires("frozen-value", [&](sg::Frame& f) { loop(f, 1); });
   rig.stays_quiet([&](sg::Frame& f) { loop(f, 0); });
+}
+
+TEST_CASE("the work of another thread's step is no hazard of this one") {
+  Rig evaluator;
+  std::binary_semaphore began{0};
+  std::binary_semaphore may_launch{0};
+  std::binary_semaphore launched{0};
+  bool is_beside = false;
+  const auto evaluate = [&](sg::Frame& f) {
+    if (!is_beside) return f.launch(kernel::add, 1, 1, evaluator.total, 1);
+    began.release();
+    may_launch.acquire();
+    f.launch(kernel::add, 1, 1, evaluator.total, 1);
+    launched.release();
+  };
+  sg::Step evaluation{evaluator.gpu, evaluate,
+                      in_mode(GENERATE(sg::Mode::eager, sg::Mode::recapture))};
+  run(evaluation, 5);
+  Rig rig;
+  const auto train = [&](sg::Frame& f) {
+    f.launch(kernel::add, 1, 1, rig.total, 1);
+    if (!std::exchange(is_beside, false)) return;
+    may_launch.release();
+    launched.acquire();
+  };
+  sg::StepOptions options = in_mode(sg::Mode::replay, 0);
+  collect_warnings(options, rig.warnings);
+  sg::Step step{rig.gpu, train, options};
+
+  is_beside = true;
+  std::thread thread{[&] { evaluation.run(); }};
+  began.acquire();  // So the watch misses the start of that iteration.
+  CHECK_NOTHROW(step.run());
+  thread.join();
+  CHECK(scalar(evaluator.gpu, evaluator.total) == 6);
+  CAPTURE(rig.warnings);
+  CHECK(rig.warnings.empty());
 }
 
 TEST_CASE("the watcher attaches 100 times while another thread replays", "[alone]") {
