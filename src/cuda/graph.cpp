@@ -41,6 +41,7 @@ void replace_lost_arm(cudaGraph_t lost) noexcept {
   has_lost_arm |= !replaced;
 }
 
+// Always asks for the edges' data, since CUDA refuses to omit data that an edge has.
 template <class List>
 Dependencies neighbors_of(cudaGraphNode_t node, List list) {
   std::size_t count = 0;
