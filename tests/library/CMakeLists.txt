@@ -29,10 +29,10 @@ add_dependencies(library-gpu-tests
   sample-branch sample-break sample-buckets sample-deadline sample-loop sample-offload
   sample-port-after sample-port-before sample-reorder stepgraph-bench)
 
-# These look for their own lines in reports. A tail call would drop such a frame.
+# The hazard tests look for their own lines in reports. A tail call would drop such a frame.
 stepgraph_add_test(hazard-gpu-tests GPU SOME_ALONE
-  SOURCES hazard_test.cpp LIBRARIES stepgraph_test_kernels)
-set_source_files_properties(hazard_test.cpp PROPERTIES COMPILE_OPTIONS "-g1;-O0")
+  SOURCES hazard_test.cpp watcher_test.cpp LIBRARIES stepgraph_test_kernels)
+set_source_files_properties(hazard_test.cpp watcher_test.cpp PROPERTIES COMPILE_OPTIONS "-g1;-O0")
 
 stepgraph_add_test(two-gpu-tests GPU SOURCES two_gpu_test.cpp LIBRARIES stepgraph_test_kernels)
 

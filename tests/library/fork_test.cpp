@@ -52,27 +52,9 @@ TEST_CASE("a foreign fork suspends reuse until its join") {
   if (step.mode() != sg::Mode::eager) CHECK(step.stats().arena_bytes == 512);
 }
 
-TEST_CASE("a foreign fork with no work yet does not race with memory that is freed after it") {
-  sg::Context gpu;
-  ForeignStream side;
-  const auto total = gpu.zeros<float>({1});
-  sg::Step step{gpu,
-                [&](sg::Frame& f) {
-                  auto early = f.full<float>({1}, 1);
-                  side.fork_from(f.stream());
-                  f.launch(kernel::sleep, 1, 1, delay);
-                  f.launch(kernel::add_scaled, 1, 1, total, early, nullptr);
-                  early = {};
-                  const auto late = f.empty<float>({1});
-                  raw_add(late.data(), 1000, side.get());
-                  side.join_to(f.stream());
-                },
-                in_mode(EVERY_MODE)};
-  run(step, runs);
-  CHECK(scalar(gpu, total) == runs);
-}
-
-TEST_CASE("a foreign fork that is at work gets no memory that was freed beside it") {
+TEST_CASE("a foreign fork gets no memory that was freed beside it") {
+  const bool is_at_work = GENERATE(false, true);
+  CAPTURE(is_at_work);
   sg::Context gpu;
   ForeignStream side;
   const auto totals = gpu.zeros<float>({2});
@@ -80,7 +62,7 @@ TEST_CASE("a foreign fork that is at work gets no memory that was freed beside i
                 [&](sg::Frame& f) {
                   auto early = f.full<float>({1}, 1);
                   side.fork_from(f.stream());
-                  raw_add(totals[1].data(), 1, side.get());
+                  if (is_at_work) raw_add(totals[1].data(), 1, side.get());
                   f.launch(kernel::sleep, 1, 1, delay);
                   f.launch(kernel::add_scaled, 1, 1, totals[0], early, nullptr);
                   early = {};
@@ -91,5 +73,5 @@ TEST_CASE("a foreign fork that is at work gets no memory that was freed beside i
                 strictly(EVERY_MODE)};
   run(step, runs);
   step.audit();
-  CHECK(gpu.download(totals) == std::vector<float>{runs, runs});
+  CHECK(gpu.download(totals) == std::vector<float>{runs, is_at_work ? runs : 0.F});
 }

@@ -1,11 +1,9 @@
 // Each rule, through the library's own hooks: a body that breaks it, and a twin that does not.
 #include <algorithm>
-#include <atomic>
-#include <semaphore>
 #include <set>
 #include <thread>
-#include <utility>
 
+#include "library/counting_rig.hpp"
 #include "library/kernels.hpp"
 #include "library/thrown.hpp"
 
@@ -14,7 +12,7 @@
 
 namespace {
 
-struct Rig {
+struct Rig : CountingRig {
   Rig() {
     cudaMallocHost(reinterpret_cast<void**>(&pinned), sizeof(float));
     *pinned = 0;
@@ -29,20 +27,6 @@ struct Rig {
     for (void* block : blocks) cudaFree(block);
     cudaEventDestroy(event);
     cudaFreeHost(pinned);
-  }
-
-  using Body = std::function<void(sg::Frame&)>;
-
-  sg::Step make(const Body& body, int warm_up = 3) {
-    options.warm_up = warm_up;
-    collect_warnings(options, warnings);
-    return {gpu,
-            [this, body](sg::Frame& f) {
-              ++count;
-              f.launch(kernel::add, 1, 1, total, 1);
-              body(f);
-            },
-            options};
   }
 
   /// The step must be refused before any graph is launched, with `rule` at the marked line.
@@ -69,16 +53,11 @@ struct Rig {
     CHECK(warnings.empty());
   }
 
-  sg::Context gpu;
-  sg::Tensor<float> total = gpu.zeros<float>({1});
   sg::Tensor<float> other = gpu.zeros<float>({2});
   ForeignStream side;
   float* pinned = nullptr;
   cudaEvent_t event = nullptr;
   std::vector<void*> blocks;
-  sg::StepOptions options;
-  std::vector<std::string> warnings;
-  int count = 0;
   int line = 0;
 };
 
@@ -345,63 +324,4 @@ TEST_CASE("a host counter in a loop on the device is frozen-value") {
   };
   rig.fires("frozen-value", [&](sg::Frame& f) { loop(f, 1); });
   rig.stays_quiet([&](sg::Frame& f) { loop(f, 0); });
-}
-
-TEST_CASE("the work of another thread's step is no hazard of this one") {
-  Rig evaluator;
-  std::binary_semaphore began{0};
-  std::binary_semaphore may_launch{0};
-  std::binary_semaphore launched{0};
-  bool is_beside = false;
-  const auto evaluate = [&](sg::Frame& f) {
-    if (!is_beside) return f.launch(kernel::add, 1, 1, evaluator.total, 1);
-    began.release();
-    may_launch.acquire();
-    f.launch(kernel::add, 1, 1, evaluator.total, 1);
-    launched.release();
-  };
-  sg::Step evaluation{evaluator.gpu, evaluate,
-                      in_mode(GENERATE(sg::Mode::eager, sg::Mode::recapture))};
-  run(evaluation, 5);
-  Rig rig;
-  const auto train = [&](sg::Frame& f) {
-    f.launch(kernel::add, 1, 1, rig.total, 1);
-    if (!std::exchange(is_beside, false)) return;
-    may_launch.release();
-    launched.acquire();
-  };
-  sg::StepOptions options = in_mode(sg::Mode::replay, 0);
-  collect_warnings(options, rig.warnings);
-  sg::Step step{rig.gpu, train, options};
-
-  is_beside = true;
-  std::thread thread{[&] { evaluation.run(); }};
-  began.acquire();  // So the watch misses the start of that iteration.
-  CHECK_NOTHROW(step.run());
-  thread.join();
-  CHECK(scalar(evaluator.gpu, evaluator.total) == 6);
-  CAPTURE(rig.warnings);
-  CHECK(rig.warnings.empty());
-}
-
-TEST_CASE("the watcher attaches 100 times while another thread replays", "[alone]") {
-  Rig trainer;
-  sg::Step training = trainer.make([](sg::Frame&) {});
-  run(training, 4);
-  std::atomic<bool> done{false};
-  std::thread thread{[&] {
-    while (!done && training.state().iteration < 1 << 23) training.run();
-  }};
-  Rig rig;
-  sg::Step step = rig.make([](sg::Frame&) {}, 0);
-  for (int i = 0; i < 100; ++i) {
-    CHECK_NOTHROW(step.run());
-    step.reset();
-  }
-  done = true;
-  thread.join();
-  CHECK(scalar(rig.gpu, rig.total) == 100);
-  CHECK(scalar(trainer.gpu, trainer.total) == static_cast<float>(training.state().iteration));
-  CAPTURE(rig.warnings);
-  CHECK(rig.warnings.empty());
 }

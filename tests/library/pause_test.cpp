@@ -136,6 +136,7 @@ TEST_CASE("8 GiB pause and resume quickly and give the memory back", "[alone]") 
   std::ranges::sort(ins);
   const double out = outs[1];
   const double in = ins[1];
+  CHECK(scalar(gpu, layers[127][12345]) == 127);
   for (int i = 0; i < 128; ++i) {
     REQUIRE(scalar(gpu, layers[i][0]) == i);
     REQUIRE(scalar(gpu, layers[i][layers[i].size() - 1]) == i);
