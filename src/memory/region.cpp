@@ -70,31 +70,48 @@ std::vector<Range> Region::paused_pages() const {
 }
 
 void Region::pause(const ledger::RangeSet& pages, Contents contents, cudaStream_t stream) {
-  const bool keeps = contents == Contents::keep;
-  if (keeps && backup_bytes_ < pages.bytes()) {
-    release_idle_backup();
-    backup_ = cuda::make_pinned(pages.bytes());
-    backup_bytes_ = pages.bytes();
-  }
-  const std::vector<Range> parts =
-      keeps ? in_parts(pages, ledger::round_up(part_bytes, page_)) : pages.runs();
-  const std::vector<cuda::Event> saved =
-      keeps ? copy_backup(parts, cudaMemcpyDeviceToHost, stream) : std::vector<cuda::Event>{};
-  backed_up_ = keeps;
-  paused_pages_ = parts;
-  for (const auto& [offset, block] : blocks_) {
-    if (!keeps) dropped_.add({offset, offset + block.requested});
-  }
-  for (std::size_t i = 0; i < saved.size(); ++i) {
-    cuda::check(cudaEventSynchronize(saved[i].get()), copying);
-    addresses_.unmap_below(parts[i].end);
+  if (contents == Contents::keep) {
+    back_up_and_unmap(pages, stream);
+  } else {
+    paused_pages_ = pages.runs();
+    for (const auto& [offset, block] : blocks_) dropped_.add({offset, offset + block.requested});
   }
   addresses_.unmap_from(0);
 }
 
+void Region::back_up_and_unmap(const ledger::RangeSet& pages, cudaStream_t stream) {
+  if (backup_bytes_ < pages.bytes()) {
+    release_idle_backup();
+    backup_ = cuda::make_pinned(pages.bytes());
+    backup_bytes_ = pages.bytes();
+  }
+  const std::vector<Range> parts = in_parts(pages, ledger::round_up(part_bytes, page_));
+  std::vector<cuda::Event> saved;
+  std::byte* host = backup_.get();
+  for (const Range& part : parts) {
+    const std::byte* device = addresses_.base() + part.begin;
+    cuda::check(cudaMemcpyAsync(host, device, part.bytes(), cudaMemcpyDeviceToHost, stream),
+                copying);
+    cuda::check(cudaEventRecord(saved.emplace_back(cuda::make_event()).get(), stream), copying);
+    host += part.bytes();
+  }
+  backed_up_ = true;
+  paused_pages_ = parts;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    cuda::check(cudaEventSynchronize(saved[i].get()), copying);
+    addresses_.unmap_below(parts[i].end);
+  }
+}
+
 void Region::resume(cudaStream_t stream) {
   if (backed_up_) {
-    copy_backup(paused_pages(), cudaMemcpyHostToDevice, stream);
+    const std::byte* host = backup_.get();
+    for (const Range& part : paused_pages()) {
+      std::byte* device = addresses_.base() + part.begin;
+      cuda::check(cudaMemcpyAsync(device, host, part.bytes(), cudaMemcpyHostToDevice, stream),
+                  copying);
+      host += part.bytes();
+    }
     cuda::check(cudaStreamSynchronize(stream), copying);
   }
   backed_up_ = false;
@@ -105,22 +122,6 @@ void Region::release_idle_backup() {
   if (backed_up_) return;
   backup_.reset();
   backup_bytes_ = 0;
-}
-
-std::vector<cuda::Event> Region::copy_backup(const std::vector<Range>& parts,
-                                             cudaMemcpyKind direction, cudaStream_t stream) {
-  std::vector<cuda::Event> copied;
-  std::byte* host = backup_.get();
-  for (const Range& part : parts) {
-    std::byte* device = addresses_.base() + part.begin;
-    const bool saves = direction == cudaMemcpyDeviceToHost;
-    cuda::check(cudaMemcpyAsync(saves ? host : device, saves ? device : host, part.bytes(),
-                                direction, stream),
-                copying);
-    cuda::check(cudaEventRecord(copied.emplace_back(cuda::make_event()).get(), stream), copying);
-    host += part.bytes();
-  }
-  return copied;
 }
 
 }  // namespace stepgraph::detail

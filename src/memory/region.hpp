@@ -56,9 +56,7 @@ class Region {
   ledger::RangeSet& dropped() { return dropped_; }
 
  private:
-  /// Starts the copies, and returns an event for the end of each.
-  std::vector<cuda::Event> copy_backup(const std::vector<ledger::Range>& parts,
-                                       cudaMemcpyKind direction, cudaStream_t stream);
+  void back_up_and_unmap(const ledger::RangeSet& pages, cudaStream_t stream);
 
   std::string tag_;
   std::size_t page_;
