@@ -1,7 +1,6 @@
 #include "step/wiring.hpp"
 
 #include <algorithm>
-#include <map>
 #include <unordered_map>
 
 #include "stepgraph/error.hpp"
@@ -22,29 +21,24 @@ bool allocates(cudaGraphNodeType type) {
   return type == cudaGraphNodeTypeMemAlloc || type == cudaGraphNodeTypeMemFree;
 }
 
-/// For each node, its edges by parent.
-using EdgeData = std::vector<std::map<std::size_t, cudaGraphEdgeData>>;
+struct Edge {
+  std::size_t parent;
+  std::size_t node;
+  cudaGraphEdgeData data;
+};
 
-EdgeData data_of(const Wiring& wiring) {
-  EdgeData data(wiring.nodes.size());
-  for (std::size_t node = 0; node < data.size(); ++node) {
-    for (std::size_t i = 0; i < wiring.parents[node].size(); ++i) {
-      data[node][wiring.parents[node][i]] = wiring.data[node][i];
-    }
-  }
-  return data;
-}
-
-/// Calls `visit(parent, node, data)` for the edges of `these` that `those` lacks, or has with other
-/// data.
-template <class Visit>
-void each_difference(const EdgeData& these, const EdgeData& those, const Visit& visit) {
+/// The edges of `these` that `those` lacks, or has with other data.
+std::vector<Edge> difference(const EdgeData& these, const EdgeData& those) {
+  std::vector<Edge> edges;
   for (std::size_t node = 0; node < these.size(); ++node) {
     for (const auto& [parent, data] : these[node]) {
       const auto same = those[node].find(parent);
-      if (same == those[node].end() || !is_same(same->second, data)) visit(parent, node, data);
+      if (same == those[node].end() || !is_same(same->second, data)) {
+        edges.push_back({parent, node, data});
+      }
     }
   }
+  return edges;
 }
 
 }  // namespace
@@ -54,10 +48,14 @@ Wiring::Wiring(cudaGraph_t graph) : nodes{cuda::nodes_of(graph)} {
   numbers.reserve(nodes.size());
   for (cudaGraphNode_t node : nodes) numbers.emplace(node, numbers.size());
   for (cudaGraphNode_t node : nodes) {
-    cuda::Dependencies found = cuda::dependencies_of(node);
-    std::vector<std::size_t>& own = parents.emplace_back();
-    for (cudaGraphNode_t parent : found.nodes) own.push_back(numbers.at(parent));
-    data.push_back(std::move(found.data));
+    const cuda::Dependencies found = cuda::dependencies_of(node);
+    parents.emplace_back();
+    data.emplace_back();
+    for (std::size_t i = 0; i < found.nodes.size(); ++i) {
+      const std::size_t parent = numbers.at(found.nodes[i]);
+      parents.back().push_back(parent);
+      data.back()[parent] = found.data[i];
+    }
   }
 }
 
@@ -74,7 +72,7 @@ void reorder(cudaGraph_t graph, const Declarations& declared, plan::Order order,
   if (std::ranges::any_of(types, allocates)) return;
 
   const plan::Parents edges = plan::schedule(work, order);
-  const EdgeData captured = data_of(wiring);
+  const EdgeData& captured = wiring.data;
   EdgeData wanted(edges.size());
   for (std::size_t node = 0; node < edges.size(); ++node) {
     // Only an EarlyStart promises to touch nothing before its wait; a library's own early edge
@@ -91,18 +89,16 @@ void reorder(cudaGraph_t graph, const Declarations& declared, plan::Order order,
       }
     }
   }
-  each_difference(captured, wanted, [&](std::size_t parent, std::size_t node, const auto& data) {
+  for (const auto& [parent, node, data] : difference(captured, wanted)) {
     cuda::remove_edge(graph, wiring.nodes[parent], wiring.nodes[node], data);
-  });
-  each_difference(wanted, captured, [&](std::size_t parent, std::size_t node, const auto& data) {
+  }
+  for (const auto& [parent, node, data] : difference(wanted, captured)) {
     cuda::add_edge(graph, wiring.nodes[parent], wiring.nodes[node], data);
-  });
+  }
 
   const Wiring rewired{graph};
-  bool is_as_wanted = rewired.nodes == wiring.nodes;
-  if (is_as_wanted)
-    each_difference(data_of(rewired), wanted, [&](auto...) { is_as_wanted = false; });
-  if (!is_as_wanted || !plan::keeps_orders(work, rewired.parents)) {
+  if (rewired.nodes != wiring.nodes || !difference(rewired.data, wanted).empty() ||
+      !plan::keeps_orders(work, rewired.parents)) {
     throw Error{"the reordered graph has lost a dependency; turn StepOptions::reordering off"};
   }
 }

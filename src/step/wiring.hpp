@@ -1,6 +1,7 @@
 // A captured graph's edges: reading them, and rewriting them from what its nodes declared.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "memory/declarations.hpp"
@@ -8,13 +9,16 @@
 
 namespace stepgraph::detail {
 
+/// For each node, its edges by parent.
+using EdgeData = std::vector<std::map<std::size_t, cudaGraphEdgeData>>;
+
 /// Nodes are numbered in the order of capture.
 struct Wiring {
   explicit Wiring(cudaGraph_t graph);
 
   cuda::Nodes nodes;
   plan::Parents parents;
-  std::vector<std::vector<cudaGraphEdgeData>> data;  ///< Laid out as `parents`.
+  EdgeData data;
 };
 
 /// Leaves a graph alone if it allocates memory itself, because CUDA then lets no edge be removed.
