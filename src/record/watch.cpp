@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "cuda/at_exit.hpp"
 #include "record/recorder.hpp"
 #include "trace/symbolizer.hpp"
 
@@ -47,8 +48,7 @@ void add_for(const Events* events, Event event) {
   if (!events) return;
   const bool with_stack = event.kind == Kind::step_begin;
   addressee = events;
-  const std::unique_ptr<const Events*, void (*)(const Events**)> reset{
-      &addressee, [](const Events** target) { *target = nullptr; }};
+  const cuda::AtExit reset{[] { addressee = nullptr; }};
   watcher().recorder.add(std::move(event), with_stack);
 }
 
@@ -132,7 +132,7 @@ std::vector<Event> Watch::take() {
   return taken;
 }
 
-Mute::Mute(bool muted) noexcept : before_{std::exchange(thread_scope().muted, muted)} {}
+Mute::Mute() noexcept : before_{std::exchange(thread_scope().muted, true)} {}
 Mute::~Mute() { thread_scope().muted = before_; }
 
 Allow::Allow(rules::Rule rule) : before_{thread_scope().allowed} {
@@ -145,8 +145,14 @@ Allow::~Allow() {
   nvtxRangePop();
 }
 
-InBody::InBody() noexcept : before_{std::exchange(thread_scope().in_body, true)} {}
-InBody::~InBody() { thread_scope().in_body = before_; }
+InBody::InBody() noexcept
+    : was_in_body_{std::exchange(thread_scope().in_body, true)},
+      was_muted_{std::exchange(thread_scope().muted, false)} {}
+
+InBody::~InBody() {
+  thread_scope().in_body = was_in_body_;
+  thread_scope().muted = was_muted_;
+}
 
 Part::Part(std::uint32_t part) noexcept
     : part_before_{std::exchange(thread_scope().part, part)},

@@ -66,10 +66,9 @@ class Watch {
 
 /// While one exists, the calling thread's CUDA calls give no finding and are left out when steps
 /// are compared. Their effects (allocations, event records and waits) are still followed.
-/// `Mute{false}` lifts that for a nested scope, such as the user's body.
 class Mute {
  public:
-  explicit Mute(bool muted = true) noexcept;
+  Mute() noexcept;
   ~Mute();
   Mute(const Mute&) = delete;
   Mute& operator=(const Mute&) = delete;
@@ -92,6 +91,7 @@ class Allow {
 };
 
 /// While one exists, the calling thread runs a Step's body, which a watch may have joined midway.
+/// It lifts any Mute around it.
 class InBody {
  public:
   InBody() noexcept;
@@ -100,7 +100,8 @@ class InBody {
   InBody& operator=(const InBody&) = delete;
 
  private:
-  bool before_;
+  bool was_in_body_;
+  bool was_muted_;
 };
 
 /// While one exists, the calling thread's CUDA calls belong to one visit of `trace::Event::part`.

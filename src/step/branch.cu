@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "cuda/at_exit.hpp"
 #include "cuda/graph.hpp"
 #include "step/pass.hpp"
 
@@ -65,11 +66,10 @@ void Pass::run_arm(const Frame::Arm& arm, Scope scope, cudaStream_t stream) {
   const record::Part part{part_of(scope)};
   const Body::Arm inside{body_, stream};
   cudaStream_t outer_stream = frame_.stream();
-  const auto leave = [&, outer_scope = std::exchange(scope_, scope)](Frame* frame) {
+  const cuda::AtExit leave{[&, outer_scope = std::exchange(scope_, scope)] {
     scope_ = outer_scope;
-    frame->set_stream(outer_stream);
-  };
-  const std::unique_ptr<Frame, decltype(leave)> restore{&frame_, leave};
+    frame_.set_stream(outer_stream);
+  }};
   frame_.set_stream(stream);
   note_waivers();
   arm();

@@ -1,5 +1,6 @@
 #include "step/interruption.hpp"
 
+#include "cuda/at_exit.hpp"
 #include "memory/body.hpp"
 #include "record/watch.hpp"
 #include "stepgraph/error.hpp"
@@ -54,8 +55,7 @@ Flow Interruption::run(Device& device, std::int64_t iteration) const {
   }
   const Body::Suspended outside_body;
   const record::Mute mute;
-  const auto leave = [](Device* left) { left->set_in_break(false); };
-  const std::unique_ptr<Device, decltype(leave)> in_break{&device, leave};
+  const cuda::AtExit leave{[&] { device.set_in_break(false); }};
   device.set_in_break(true);
   const Flow flow = (*action_)(lent);
   cuda::check_last_error("run all of a Break's CUDA calls");

@@ -33,7 +33,6 @@ Flow Pass::run(OnBreak on_break) {
   on_break_ = std::move(on_break);
   note_waivers();
   try {
-    const record::Mute unmuted{false};
     const record::InBody in_body;
     core_.body(frame_);
   } catch (const SkipRest&) {

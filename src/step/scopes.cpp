@@ -6,6 +6,7 @@
 
 #include <utility>
 
+#include "cuda/at_exit.hpp"
 #include "rules/step.hpp"
 #include "step/failure.hpp"
 #include "step/pass.hpp"
@@ -79,8 +80,7 @@ void forbid_sync(const std::function<void()>& loop) {
   record::Watch watch;
   detail::warn_if_unattached(watch, detail::print_warning);
   sync_watch = &watch;
-  const std::unique_ptr<record::Watch*, void (*)(record::Watch**)> clear{
-      &sync_watch, [](record::Watch** current) { *current = nullptr; }};
+  const cuda::AtExit clear{[] { sync_watch = nullptr; }};
   loop();
   detail::check_forbidden_sync();
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "cuda/at_exit.hpp"
 #include "cuda/graph.hpp"
 #include "step/failure.hpp"
 #include "step/range.hpp"
@@ -55,7 +56,7 @@ void Variant::guard_capture(const Work& work) {
     work();
   } catch (...) {
     if (!has_graph()) drop_graph();
-    cuda::clean_up_on(device().ordinal(), [this] { device().pool().trim_arena(); });
+    trim_arena_quietly();
     if (!core_.options.fall_back_to_eager || core_.progress != Progress::none ||
         !current_is<CaptureError>()) {
       core_.accord.settle_failure(current_message());
@@ -115,10 +116,7 @@ void Variant::audit() {
 void Variant::verify(double tolerance) {
   announce("verifies");
   const bool replays = core_.mode == Mode::replay && has_graph();
-  const auto trim = [this](Pool* pool) {
-    cuda::clean_up_on(device().ordinal(), [pool] { pool->trim_arena(); });
-  };
-  const std::unique_ptr<Pool, decltype(trim)> trim_at_end{&device().pool(), trim};
+  const cuda::AtExit trim{[this] { trim_arena_quietly(); }};
   try {
     verify_iteration({.executor = executor_,
                       .validator = validator_,
@@ -140,8 +138,7 @@ Profile Variant::profile() {
   executor_.require_inputs();
   announce("profiles");
   core_.is_profiling = true;
-  const auto stop = [](Core* core) { core->is_profiling = false; };
-  const std::unique_ptr<Core, decltype(stop)> stop_at_end{&core_, stop};
+  const cuda::AtExit stop{[this] { core_.is_profiling = false; }};
   std::optional<Recording> fresh;
   guard_capture([&] { fresh = audit_graph(); });
   if (!fresh || core_.mode == Mode::eager) throw UsageError{"the step has no graph to profile now"};
@@ -353,6 +350,10 @@ void Variant::fall_back(const std::string& cause, bool body_ran) {
 void Variant::drop_graph() {
   executable_.clear();
   recording_.reset();
+}
+
+void Variant::trim_arena_quietly() const noexcept {
+  cuda::clean_up_on(device().ordinal(), [this] { device().pool().trim_arena(); });
 }
 
 }  // namespace stepgraph::detail

@@ -61,6 +61,7 @@ class Variant {
   bool refuse_recapture(bool body_ran);
   void fall_back(const std::string& cause, bool body_ran);
   void drop_graph();
+  void trim_arena_quietly() const noexcept;
 
   Core& core_;
   Executor executor_;
