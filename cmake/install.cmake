@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/stepgraph)
 
 # In the order in which a linker needs them.
-set(layers step tensor graph_reader record memory cuda ledger plan rules trace fmt)
+set(layers step tensor graph_reader record memory cuda ledger plan rules trace)
 list(TRANSFORM layers PREPEND stepgraph_)
 set_target_properties(stepgraph_ranks PROPERTIES EXPORT_NAME ranks)
 install(TARGETS stepgraph ${layers} EXPORT stepgraph-targets
@@ -21,6 +21,7 @@ if(stepgraph::nccl IN_LIST ranks_libraries)
   set(needs_nccl TRUE)
   set(nccl_flag -lnccl)
 endif()
+string(REGEX MATCH "^[0-9]+" fmt_major "${fmt_VERSION}")
 configure_file(cmake/stepgraph-config.cmake.in stepgraph-config.cmake @ONLY)
 write_basic_package_version_file(stepgraph-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/stepgraph-nccl.cmake ${PROJECT_BINARY_DIR}/stepgraph-config.cmake
@@ -41,6 +42,8 @@ if(TARGET stepgraph-train)
   install(TARGETS stepgraph-inject LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
   install(FILES ${PROJECT_BINARY_DIR}/lib/stepgraph/corpus.txt DESTINATION lib/stepgraph)
 endif()
+install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/stepgraph DESTINATION ${CMAKE_INSTALL_LIBDIR}
+        FILES_MATCHING PATTERN *.so)
 install(DIRECTORY docs/ TYPE DOC)
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -19,10 +19,8 @@ function(stepgraph_configure_target target)
   endif()
   # fmt 9 does not detect nvcc's constexpr support by itself.
   target_compile_definitions(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
-  target_include_directories(${target} SYSTEM PRIVATE ${STEPGRAPH_FMT_HEADERS})
-  if(NOT target STREQUAL stepgraph_fmt)
-    target_link_libraries(${target} PRIVATE stepgraph_fmt)
-  endif()
+  target_include_directories(${target} SYSTEM PRIVATE ${STEPGRAPH_UTF8_INCLUDE_DIR})
+  target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:fmt::fmt>)
 endfunction()
 
 # stepgraph_add_layer(<name> SOURCES ... [LIBRARIES ...]) makes stepgraph_<name> from src/<name>/.

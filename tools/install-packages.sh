@@ -2,7 +2,8 @@
 # Installs whichever of these Debian or Ubuntu packages are missing, and those that the build needs.
 set -euo pipefail
 
-needed=(g++ cmake ninja-build pkg-config python3 libfmt-dev libcli11-dev nlohmann-json3-dev libdw-dev catch2 "$@")
+needed=(g++ cmake ninja-build pkg-config python3 catch2 libcli11-dev libdw-dev libfmt-dev
+  libutfcpp-dev nlohmann-json3-dev zlib1g-dev "$@")
 
 if ! command -v apt-get >/dev/null; then
   echo "This is not Debian or Ubuntu; going on as if these were installed: ${needed[*]}" >&2

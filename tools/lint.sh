@@ -1,8 +1,15 @@
 #!/usr/bin/env bash
 # Runs the formatters, linters and type checker. It needs a configured build/, and the programs
-# that .ci/run installs. With arguments, it runs only clang-tidy, on those files.
+# that .ci/run installs. --analyze adds clang's analyzer, which is slow. With files as arguments, it
+# runs only clang-tidy, on those.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+
+export MORE_CHECKS=""
+if [[ ${1:-} == --analyze ]]; then
+  MORE_CHECKS="clang-analyzer-core.*,clang-analyzer-cplusplus.*"
+  shift
+fi
 
 tidy() {
   local cuda
@@ -10,12 +17,13 @@ tidy() {
     echo "skipped: $1, because LibTorch was not found"
     return
   elif [[ $1 == *.cpp ]]; then
-    clang-tidy-22 --quiet -p build --extra-arg=-I"$PWD/include" "$1"
+    clang-tidy-22 --quiet --checks="$MORE_CHECKS" -p build --extra-arg=-I"$PWD/include" "$1"
     return
   fi
   # The compile database has nvcc's flags, which clang does not read.
   cuda=$(sed -n 's/^STEPGRAPH_CUDA_ROOT:INTERNAL=//p' build/CMakeCache.txt)
-  clang-tidy-22 --quiet "$1" -- -x cuda --cuda-path="$cuda" --cuda-host-only --cuda-gpu-arch=sm_90 \
+  clang-tidy-22 --quiet --checks="$MORE_CHECKS" "$1" -- \
+    -x cuda --cuda-path="$cuda" --cuda-host-only --cuda-gpu-arch=sm_90 \
     -nocudalib -std=c++20 -Wno-unknown-cuda-version -isystem "$cuda/include/cccl" \
     -Iinclude -Isrc -Isamples/train -Itests '-DSTEPGRAPH_VERSION=""'
 }

@@ -1,13 +1,14 @@
 add_library(stepgraph_train_host STATIC
   batches.cpp config.cpp corpus.cpp mapped_file.cpp monitor.cpp options.cpp parameters.cpp
-  restart/boundary.cpp restart/checkpoint.cpp restart/crc32.cpp restart/descriptor.cpp
+  restart/boundary.cpp restart/checkpoint.cpp restart/descriptor.cpp
   restart/locked_file.cpp restart/metrics.cpp restart/pretrained.cpp restart/safetensors.cpp
   restart/keeper.cpp)
 stepgraph_configure_target(stepgraph_train_host)
 target_include_directories(stepgraph_train_host PUBLIC .)
 target_compile_definitions(stepgraph_train_host PRIVATE STEPGRAPH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(stepgraph_train_host
-  PUBLIC stepgraph_rendezvous PRIVATE stepgraph_text CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PUBLIC stepgraph_rendezvous ZLIB::ZLIB
+  PRIVATE stepgraph_text CLI11::CLI11 nlohmann_json::nlohmann_json)
 if(STEPGRAPH_HOST_ONLY)
   return()
 endif()

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <utf8.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -7,6 +8,7 @@
 #include <utility>
 
 #include "rules/report.hpp"
+#include "trace/symbolizer.hpp"
 
 namespace stepgraph::rules {
 namespace {
@@ -15,15 +17,17 @@ namespace fs = std::filesystem;
 
 /// The length of the printable character that `text` starts with, or 0.
 std::size_t printable_length(std::string_view text) {
-  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
-  if (byte(0) < 0x80) return byte(0) >= 0x20 && byte(0) != 0x7f ? 1 : 0;
-  if (byte(0) < 0xc2 || byte(0) > 0xf4) return 0;
-  const std::size_t length = 2 + (byte(0) >= 0xe0 ? 1 : 0) + (byte(0) >= 0xf0 ? 1 : 0);
-  if (text.size() < length) return 0;
-  for (std::size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xc0) != 0x80) return 0;
-  }
-  return byte(0) == 0xc2 && byte(1) < 0xa0 ? 0 : length;  // The C1 controls.
+  const std::string_view start = text.substr(0, 4);
+  auto next = start.begin();
+  if (utf8::find_invalid(start.begin(), start.end()) == next) return 0;
+  const std::uint32_t point = utf8::unchecked::next(next);
+  const bool is_control = point < 0x20 || (point >= 0x7f && point < 0xa0);
+  return is_control ? 0 : next - start.begin();
+}
+
+std::string_view why_no_line() {
+  return trace::can_read_lines() ? "that code was built without -g1"
+                        : "libdw.so.1 was not found; install it (libdw1, or elfutils-libs)";
 }
 
 std::string source_line(const trace::Frame& frame) {
@@ -72,6 +76,7 @@ void add_finding(std::string& out, const Finding& finding, bool show_ranks) {
   if (const trace::Frame* lead = stack.lead()) {
     add_line(out, "  --> ", describe_place(lead));
     if (const std::string code = source_line(*lead); !code.empty()) add_line(out, "   |  ", code);
+    if (lead->file.empty()) add_line(out, "   = no file and line: ", why_no_line());
   }
   if (const std::string entry = library_entry(stack); !entry.empty()) {
     add_line(out, "   = inside ", entry);

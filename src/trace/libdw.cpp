@@ -12,11 +12,14 @@ namespace {
 void* open_library() {
   if (void* system = dlopen("libdw.so.1", RTLD_NOW)) return system;
   const std::filesystem::path self = module_at(reinterpret_cast<const void*>(&libdw)).path;
-  for (const char* relative : {"stepgraph", "../lib/stepgraph", "../lib64/stepgraph"}) {
-    const auto folder = self.parent_path() / relative;
+  const std::filesystem::path folder = self.parent_path();
+  // The empty folder leaves the search to the loader: a linked program has the copy on its rpath.
+  for (const std::filesystem::path& place :
+       {std::filesystem::path{}, folder / "stepgraph", folder / "../lib/stepgraph",
+        folder / "../lib64/stepgraph"}) {
     // libdw asks for libelf by name, which a library that is already loaded satisfies.
-    if (!dlopen((folder / "libelf.so.1").c_str(), RTLD_NOW)) continue;
-    if (void* copy = dlopen((folder / "libdw.so.1").c_str(), RTLD_NOW)) return copy;
+    if (!dlopen((place / "libstepgraph-elf.so").c_str(), RTLD_NOW)) continue;
+    if (void* copy = dlopen((place / "libstepgraph-dw.so").c_str(), RTLD_NOW)) return copy;
   }
   return nullptr;
 }

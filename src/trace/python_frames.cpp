@@ -3,10 +3,12 @@
 #include <dlfcn.h>
 #include <sys/uio.h>
 #include <unistd.h>
+#include <utf8.h>
 
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <iterator>
 #include <string_view>
 
 #include "trace/hash.hpp"
@@ -78,14 +80,6 @@ void walk(const PythonFrames::Layout& layout, std::uintptr_t thread, Read read,
   }
 }
 
-void append_utf8(std::uint32_t point, std::string& text) {
-  const int extra = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-  constexpr std::array<std::uint32_t, 4> lead{0, 0xc0, 0xe0, 0xf0};
-  text += static_cast<char>(lead[extra] | (point >> (6 * extra)));
-  for (int i = extra - 1; i >= 0; --i)
-    text += static_cast<char>(0x80 | ((point >> (6 * i)) & 0x3f));
-}
-
 /// PyUnicode_AsUTF8 may allocate, which needs the lock.
 std::string text_of(const PythonFrames::Layout& layout, std::uintptr_t string) {
   const auto length = std::min<std::size_t>(peek<std::size_t>(string + 16), 4096);
@@ -99,7 +93,7 @@ std::string text_of(const PythonFrames::Layout& layout, std::uintptr_t string) {
   for (std::size_t i = 0; i < length; ++i) {
     std::uint32_t point = 0;
     std::memcpy(&point, reinterpret_cast<const void*>(first + i * width), width);
-    append_utf8(point, text);
+    utf8::unchecked::append(point, std::back_inserter(text));
   }
   return text;
 }

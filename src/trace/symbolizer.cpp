@@ -12,6 +12,8 @@ struct Symbolizer::File {
   DebugInfo debug;
 };
 
+bool can_read_lines() { return libdw() != nullptr; }
+
 Symbolizer::Symbolizer() = default;
 Symbolizer::~Symbolizer() = default;
 

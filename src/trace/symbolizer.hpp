@@ -33,4 +33,7 @@ class Symbolizer {
   std::unordered_map<KernelPtr, KernelPtr> kernels_;
 };
 
+/// False if libdw is missing, so that no frame of native code gets a file and line.
+bool can_read_lines();
+
 }  // namespace stepgraph::trace

@@ -45,7 +45,6 @@ def check_host_program(path, own_fmt=False):
     output = subprocess.run([path], stdout=subprocess.PIPE, text=True, check=True).stdout
     assert "key {8, 128} of 1 rank" in output and ("own fmt 1.5" in output) == own_fmt, output
     assert "last value 3" in output or "no usable GPU" in output, output
-    assert "libfmt" not in succeed("ldd", path)
 
 
 def installed(build):

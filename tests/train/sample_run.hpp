@@ -2,7 +2,7 @@
 #pragma once
 
 #include "parameters.hpp"
-#include "restart/crc32.hpp"
+#include "restart/bytes.hpp"
 #include "restart/keeper.hpp"
 #include "support/files.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "restart/crc32.hpp"
+#include "restart/bytes.hpp"
 
 namespace train {
 

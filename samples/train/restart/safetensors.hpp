@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "mapped_file.hpp"
-#include "restart/crc32.hpp"
+#include "restart/bytes.hpp"
 
 namespace train {
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <zlib.h>
+
 #include <cstdint>
 #include <span>
 
@@ -13,7 +15,10 @@ Bytes bytes_of(const Range& range) {
           std::size(range) * sizeof(*std::data(range))};
 }
 
-/// The CRC-32 of zlib and PNG. `before` is that of the bytes that precede these.
-std::uint32_t crc32(Bytes bytes, std::uint32_t before = 0);
+/// `before` is the CRC-32 of the bytes that precede these.
+inline std::uint32_t crc32(Bytes bytes, std::uint32_t before = 0) {
+  // zlib takes a null pointer as a request to start again.
+  return bytes.empty() ? before : crc32_z(before, bytes.data(), bytes.size());
+}
 
 }  // namespace train
