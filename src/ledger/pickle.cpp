@@ -1,6 +1,6 @@
 #include "ledger/pickle.hpp"
 
-#include "rules/report.hpp"
+#include "rules/report/report.hpp"
 
 namespace stepgraph::ledger {
 

@@ -67,7 +67,7 @@ class Encoder {
     out_.list([&] {
       if (!label.empty()) frame("tensor", 0, label);
       for (const std::size_t index : stack.user_frames()) {
-        const trace::Frame& one = *stack.frames()[index];
+        const trace::StackFrame& one = *stack.frames()[index];
         frame(one.file.empty() ? one.module : one.file, one.line, one.function);
       }
     });

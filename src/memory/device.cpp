@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "memory/body.hpp"
+#include "memory/frame/body_run.hpp"
 #include "stepgraph/error.hpp"
 #include "stepgraph/tensor.hpp"
 

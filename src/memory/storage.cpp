@@ -1,6 +1,6 @@
 #include "memory/storage.hpp"
 
-#include "memory/body.hpp"
+#include "memory/frame/body_run.hpp"
 #include "stepgraph/error.hpp"
 
 namespace stepgraph::detail {

@@ -7,7 +7,7 @@
 #include "memory/device.hpp"
 #include "ranks/channel.hpp"
 #include "ranks/nccl.hpp"
-#include "step/participant.hpp"
+#include "step/rank_agreement.hpp"
 
 namespace stepgraph::detail {
 

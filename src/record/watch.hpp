@@ -4,7 +4,7 @@
 //   watch.begin_step("train", stream);
 //   body();                            // Eagerly, or between a capture's begin and end.
 //   watch.end_step();
-//   for (const auto& event : watch.take()) judge.add(event);   // See rules/judge.hpp.
+//   for (const auto& event : watch.take()) judge.add(event);   // See rules/trace_checker.hpp.
 #pragma once
 
 #include <cstdint>

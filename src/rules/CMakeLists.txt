@@ -1,13 +1,13 @@
 stepgraph_add_layer(rules
   SOURCES
     # The rules.
-    allocation.cpp changing_address.cpp changing_work.cpp escaped_work.cpp freed_memory.cpp
-    frozen_value.cpp host_buffer.cpp host_sync.cpp legacy_stream.cpp other_thread.cpp
-    outside_dependency.cpp pageable_copy.cpp unjoined_stream.cpp wrong_device.cpp
+    checks/allocation.cpp checks/changing_address.cpp checks/changing_work.cpp checks/escaped_work.cpp checks/freed_memory.cpp
+    checks/frozen_value.cpp checks/host_buffer.cpp checks/host_sync.cpp checks/legacy_stream.cpp checks/other_thread.cpp
+    checks/outside_dependency.cpp checks/pageable_copy.cpp checks/unjoined_stream.cpp checks/wrong_device.cpp
     # What they work on.
-    analyzer.cpp compare.cpp evidence.cpp graphs.cpp judge.cpp loop.cpp series.cpp step.cpp
-    step_finder.cpp world.cpp
+    process_checker.cpp model/compare.cpp model/argument_heuristics.cpp model/graphs.cpp trace_checker.cpp discovery/loop.cpp model/step_history.cpp model/traced_step.cpp
+    discovery/step_finder.cpp model/cuda_state.cpp
     # What becomes of their findings.
-    finding.cpp report_json.cpp report_text.cpp suppressions.cpp
+    report/finding.cpp report/json.cpp report/text.cpp report/suppressions.cpp
   LIBRARIES stepgraph_trace)
 target_link_libraries(stepgraph_rules PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

@@ -1,9 +1,9 @@
 stepgraph_add_layer(step
   SOURCES
-    audit.cpp branch.cu executor.cpp failure.cpp frame.cpp inspection.cpp interruption.cpp key.cpp
-    mode.cpp participant.cpp pass.cpp profile.cpp runner.cpp saved_state.cpp scopes.cpp
-    stack_addresses.cpp step.cpp stopwatch.cu validator.cpp variant.cpp verifier.cpp wiring.cpp
-    witness.cpp
+    validate/audit.cpp capture/branch.cu launcher.cpp failure.cpp frame.cpp validate/inspection.cpp interruption.cpp key.cpp
+    mode.cpp rank_agreement.cpp pass.cpp profile.cpp step_impl.cpp validate/saved_state.cpp validate/scopes.cpp
+    validate/stack_addresses.cpp step.cpp capture/stopwatch.cu validate/validator.cpp variant.cpp validate/verifier.cpp wiring.cpp
+    validate/call_watch.cpp
   LIBRARIES stepgraph_graph_reader stepgraph_record stepgraph_rules stepgraph_tensor ${CMAKE_DL_LIBS})
 
 # The one target that programs link.

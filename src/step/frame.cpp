@@ -19,7 +19,7 @@ AnyTensor temporary(detail::Body& body, DType dtype, const Shape& shape, const L
 }  // namespace
 
 Frame::Frame(detail::Pass& pass, const Tensor<std::int64_t>& state)
-    : Queue{pass.core().device().ordinal(), pass.core().device().stream()},
+    : Queue{pass.setup().device().ordinal(), pass.setup().device().stream()},
       pass_{&pass},
       iteration_{state[offsetof(StepState, iteration) / sizeof(std::int64_t)]} {}
 
@@ -55,7 +55,7 @@ void Frame::run_eagerly(const Break& part, std::initializer_list<AnyTensor> tens
 
 void Frame::section(const std::string& name) {
   pass_->note_section(name);
-  detail::Exchange& exchange = *pass_->core().exchange;
+  detail::Exchange& exchange = *pass_->setup().exchange;
   if (!exchange.waiter().has_deadline()) return;
   const Call scope{*this};
   exchange.enqueue_mark(stream(), name);

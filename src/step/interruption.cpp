@@ -1,7 +1,7 @@
 #include "step/interruption.hpp"
 
 #include "cuda/at_exit.hpp"
-#include "memory/body.hpp"
+#include "memory/frame/body_run.hpp"
 #include "record/watch.hpp"
 #include "stepgraph/error.hpp"
 #include "tensor/internals.hpp"

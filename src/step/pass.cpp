@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "cuda/graph.hpp"
-#include "step/scopes.hpp"
+#include "step/validate/scopes.hpp"
 #include "trace/hash.hpp"
 
 namespace stepgraph::detail {
@@ -16,13 +16,13 @@ struct SkipRest {};
 
 }  // namespace
 
-Pass::Pass(Core& core, const Key& key, Body& body, record::Annotations& annotations)
-    : core_{core},
+Pass::Pass(StepSetup& setup, const Key& key, Body& body, record::Annotations& annotations)
+    : setup_{setup},
       key_{key},
       body_{body},
       annotations_{annotations},
-      frame_{*this, core.device_state},
-      scope_{.random = {reinterpret_cast<const StepState*>(core.device_state.data())}},
+      frame_{*this, setup.device_state},
+      scope_{.random = {reinterpret_cast<const StepState*>(setup.device_state.data())}},
       outer_{std::exchange(current_pass, this)} {}
 
 Pass::~Pass() { current_pass = outer_; }
@@ -34,7 +34,7 @@ Flow Pass::run(OnBreak on_break) {
   note_waivers();
   try {
     const record::InBody in_body;
-    core_.body(frame_);
+    setup_.body(frame_);
   } catch (const SkipRest&) {
     return Flow::skip_rest;
   }
@@ -95,7 +95,7 @@ void Pass::note_waivers() {
 }
 
 void Pass::note_section(const std::string& name) {
-  if (!core_.is_profiling) return;  // A position is too dear to ask for in every capture.
+  if (!setup_.is_profiling) return;  // A position is too dear to ask for in every capture.
   const auto [graph, nodes] = position();
   if (graph != nullptr) annotations_.graphs[graph].sections[nodes] = name;
 }

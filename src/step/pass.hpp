@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "record/watch.hpp"
-#include "step/core.hpp"
-#include "step/recording.hpp"
+#include "step/step_setup.hpp"
+#include "step/capture/recording.hpp"
 
 namespace stepgraph::detail {
 
@@ -16,7 +16,7 @@ class Pass {
   /// Ends the segment at a Break and, unless the rest is to be skipped, begins the next.
   using OnBreak = std::function<Flow(Interruption)>;
 
-  Pass(Core& core, const Key& key, Body& body, record::Annotations& annotations);
+  Pass(StepSetup& setup, const Key& key, Body& body, record::Annotations& annotations);
   Pass(const Pass&) = delete;
   Pass& operator=(const Pass&) = delete;
   ~Pass();
@@ -27,7 +27,7 @@ class Pass {
   /// Calls the body. Its first segment has begun, and its last is left open.
   Flow run(OnBreak on_break);
 
-  Core& core() const { return core_; }
+  StepSetup& setup() const { return setup_; }
   const Key& key() const { return key_; }
   Body& body() const { return body_; }
   Random random();
@@ -65,7 +65,7 @@ class Pass {
   bool read_condition(const Tensor<std::int32_t>& condition);
   void send_condition(cudaGraphConditionalHandle handle, const Tensor<std::int32_t>& condition);
 
-  Core& core_;
+  StepSetup& setup_;
   const Key& key_;
   Body& body_;
   record::Annotations& annotations_;

@@ -4,7 +4,7 @@
 
 #include "ledger/file.hpp"
 #include "plan/picture.hpp"
-#include "step/runner.hpp"
+#include "step/step_impl.hpp"
 #include "tensor/internals.hpp"
 
 namespace stepgraph {

@@ -9,8 +9,8 @@
 #include "cuda/graph.hpp"
 #include "step/failure.hpp"
 #include "step/range.hpp"
-#include "step/stopwatch.hpp"
-#include "step/verifier.hpp"
+#include "step/capture/stopwatch.hpp"
+#include "step/validate/verifier.hpp"
 
 namespace stepgraph::detail {
 namespace {
@@ -27,14 +27,14 @@ bool has_work_beside_branch(const Recording& recording) {
 
 }  // namespace
 
-Variant::Variant(Core& core, const Key& key)
-    : core_{core},
-      executor_{core, key},
-      validator_{core.options, core.device(), core.options.on_warning} {}
+Variant::Variant(StepSetup& setup, const Key& key)
+    : setup_{setup},
+      launcher_{setup, key},
+      validator_{setup.options, setup.device(), setup.options.on_warning} {}
 
-Variant::~Variant() { device().waiter().outlast(executor_.launched()); }
+Variant::~Variant() { device().waiter().outlast(launcher_.launched()); }
 
-void Variant::wait() const { device().waiter().wait_for(executor_.launched()); }
+void Variant::wait() const { device().waiter().wait_for(launcher_.launched()); }
 
 const Recording& Variant::live() const {
   if (!recording_) throw Error{"a variant that has no graph was asked for it"};
@@ -42,10 +42,10 @@ const Recording& Variant::live() const {
 }
 
 void Variant::announce(const char* verb) {
-  if (core_.accord.empty()) return;
-  core_.accord.require_same(fmt::format("{} '{}'{} at iteration {}", verb, core_.options.name,
+  if (setup_.ranks.empty()) return;
+  setup_.ranks.require_same(fmt::format("{} '{}'{} at iteration {}", verb, setup_.options.name,
                                         key().size() > 0 ? " for the key " + key().text() : "",
-                                        core_.state.iteration));
+                                        setup_.state.iteration));
 }
 
 template <class Work>
@@ -57,9 +57,9 @@ void Variant::guard_capture(const Work& work) {
   } catch (...) {
     if (!has_graph()) drop_graph();
     trim_arena_quietly();
-    if (!core_.options.fall_back_to_eager || core_.progress != Progress::none ||
+    if (!setup_.options.fall_back_to_eager || setup_.progress != Progress::none ||
         !current_is<CaptureError>()) {
-      core_.accord.settle_failure(current_message());
+      setup_.ranks.settle_failure(current_message());
       throw;
     }
     fall_back(current_message(), true);
@@ -68,81 +68,81 @@ void Variant::guard_capture(const Work& work) {
 }
 
 void Variant::settle_with_ranks(const AuditSchedule& schedule, bool had_graph) {
-  Mode agreed = core_.mode;
+  Mode agreed = setup_.mode;
   try {
-    agreed = core_.accord.settle(core_.mode);
+    agreed = setup_.ranks.settle(setup_.mode);
   } catch (...) {  // Leaves this rank where the one that failed is, so that both can try again.
     validator_.schedule() = schedule;
     had_graph ? validator_.schedule().make_due() : drop_graph();
     throw;
   }
-  if (agreed == core_.mode) return;
+  if (agreed == setup_.mode) return;
   if (agreed == Mode::eager) return fall_back("another rank does", true);
-  core_.mode = agreed;
-  core_.options.on_warning(fmt::format(
-      "'{}' is captured at every iteration from now on: another rank's is", core_.options.name));
+  setup_.mode = agreed;
+  setup_.options.on_warning(fmt::format(
+      "'{}' is captured at every iteration from now on: another rank's is", setup_.options.name));
 }
 
 void Variant::run() {
-  if (core_.mode == Mode::eager || warm_ups_done_ < core_.options.warm_up) {
-    executor_.require_inputs();
-    announce(core_.mode == Mode::eager ? "eagerly runs" : "warms up");
-  } else if (!has_graph() || core_.mode == Mode::recapture) {
-    executor_.require_inputs();  // Before the body's host code can advance anything.
+  if (setup_.mode == Mode::eager || warm_ups_done_ < setup_.options.warm_up) {
+    launcher_.require_inputs();
+    announce(setup_.mode == Mode::eager ? "eagerly runs" : "warms up");
+  } else if (!has_graph() || setup_.mode == Mode::recapture) {
+    launcher_.require_inputs();  // Before the body's host code can advance anything.
     announce("captures");
     guard_capture([this] { has_graph() ? recapture() : capture_first(); });
   } else if (validator_.schedule().is_due()) {
-    executor_.require_inputs();
+    launcher_.require_inputs();
     announce("audits");
     std::optional<Recording> fresh;
     guard_capture([&] { fresh = audit_graph(); });
-    if (fresh && core_.mode == Mode::recapture && !refuse_recapture(true)) {
+    if (fresh && setup_.mode == Mode::recapture && !refuse_recapture(true)) {
       install(std::move(*fresh));
     }
   } else if (key().size() > 0) {
-    executor_.require_inputs();
+    launcher_.require_inputs();
     announce("replays");
   }
-  if (core_.mode == Mode::eager) drop_graph();  // Another variant may have fallen back.
+  if (setup_.mode == Mode::eager) drop_graph();  // Another variant may have fallen back.
   has_graph() ? replay(executable_, live()) : run_eagerly();
 }
 
 void Variant::audit() {
-  if (core_.mode != Mode::replay || !has_graph()) return;
+  if (setup_.mode != Mode::replay || !has_graph()) return;
   announce("audits");
   guard_capture([this] { audit_graph(); });
 }
 
 void Variant::verify(double tolerance) {
   announce("verifies");
-  const bool replays = core_.mode == Mode::replay && has_graph();
+  const bool replays = setup_.mode == Mode::replay && has_graph();
   const cuda::AtExit trim{[this] { trim_arena_quietly(); }};
   try {
-    verify_iteration({.executor = executor_,
+    verify_iteration({.launcher = launcher_,
                       .validator = validator_,
                       .capture = [this](auto plan, auto order) { return capture(plan, order); },
                       .live = replays ? recording() : nullptr,
                       .executable = executable_,
                       .tolerance = tolerance});
   } catch (...) {
-    core_.accord.fail(current_message());  // The others may have counted the iteration.
+    setup_.ranks.fail(current_message());  // The others may have counted the iteration.
     throw;
   }
-  if (replays) validator_.passed_audit(core_.state.iteration - 1);
+  if (replays) validator_.passed_audit(setup_.state.iteration - 1);
 }
 
 Profile Variant::profile() {
-  if (core_.mode != Mode::replay || !has_graph() || executor_.has_breaks()) {
+  if (setup_.mode != Mode::replay || !has_graph() || launcher_.has_breaks()) {
     throw UsageError{"profile() needs a step that is replaying its graph, and has no Break"};
   }
-  executor_.require_inputs();
+  launcher_.require_inputs();
   announce("profiles");
-  core_.is_profiling = true;
-  const cuda::AtExit stop{[this] { core_.is_profiling = false; }};
+  setup_.is_profiling = true;
+  const cuda::AtExit stop{[this] { setup_.is_profiling = false; }};
   std::optional<Recording> fresh;
   guard_capture([&] { fresh = audit_graph(); });
-  if (!fresh || core_.mode == Mode::eager) throw UsageError{"the step has no graph to profile now"};
-  Stopwatch stopwatch{*fresh, *core_.exchange};
+  if (!fresh || setup_.mode == Mode::eager) throw UsageError{"the step has no graph to profile now"};
+  Stopwatch stopwatch{*fresh, *setup_.exchange};
   const Executable timed = instantiate(*fresh, device().stream());
   replay(timed, *fresh);
   device().waiter().wait_for_stream();
@@ -150,29 +150,29 @@ Profile Variant::profile() {
 }
 
 void Variant::run_eagerly() {
-  const NvtxRange range{core_.mode == Mode::eager ? "stepgraph eager" : "stepgraph warm-up"};
-  if (core_.mode == Mode::eager) {
-    executor_.run_eagerly();
+  const NvtxRange range{setup_.mode == Mode::eager ? "stepgraph eager" : "stepgraph warm-up"};
+  if (setup_.mode == Mode::eager) {
+    launcher_.run_eagerly();
   } else if (validator_.watches_warm_up(warm_ups_done_)) {
-    Witness witness = validator_.watch();
-    warm_up_layout_ = executor_.run_eagerly();
+    CallWatch watch = validator_.watch();
+    warm_up_layout_ = launcher_.run_eagerly();
     // Ending CUPTI may wait for the device, and would not notice a lost rank.
-    if (!core_.accord.empty()) wait();
-    validator_.add_warm_up(witness.finish());
+    if (!setup_.ranks.empty()) wait();
+    validator_.add_warm_up(watch.finish());
   } else {
-    warm_up_layout_ = executor_.run_eagerly();
+    warm_up_layout_ = launcher_.run_eagerly();
   }
-  if (core_.mode != Mode::eager) ++warm_ups_done_;
-  ++core_.stats.eager_runs;
+  if (setup_.mode != Mode::eager) ++warm_ups_done_;
+  ++setup_.stats.eager_runs;
 }
 
 void Variant::replay(const Executable& executable, const Recording& recording) {
   const NvtxRange range{"stepgraph replay"};
-  const Hooks& hooks = core_.options.hooks;
+  const Hooks& hooks = setup_.options.hooks;
   if (hooks.before_replay) hooks.before_replay();
-  executor_.launch(executable, recording);
+  launcher_.launch(executable, recording);
   validator_.schedule().count_iteration();
-  ++core_.stats.replays;
+  ++setup_.stats.replays;
   if (hooks.after_replay) hooks.after_replay();
 }
 
@@ -181,10 +181,10 @@ void Variant::capture_first() {
   // A capture would run any escaped work for real, and advance the body's host state. So hazards
   // that the warm-up showed are settled first, while a fallback still matches the eager step.
   validator_.set_capture({});
-  Findings early = validator_.judge(core_.mode);
+  Findings early = validator_.judge(setup_.mode);
   if (has_error(early) && !tolerate(std::move(early), false)) return;
 
-  if (warm_up_layout_) plan_ = core_.planned(*warm_up_layout_);
+  if (warm_up_layout_) plan_ = setup_.planned(*warm_up_layout_);
   warm_up_layout_.reset();
   Recording recording;
   try {
@@ -198,27 +198,27 @@ void Variant::capture_first() {
   if (refuse_recapture(true)) return;
   // In recapture mode the body may advance host state, so a new plan waits for the next iteration.
   // Ranks must all capture equally often, whichever of them would gain.
-  const bool captures_again = replan(recording) || !core_.accord.empty();
-  if (captures_again && core_.mode == Mode::replay && core_.progress == Progress::none) {
+  const bool captures_again = replan(recording) || !setup_.ranks.empty();
+  if (captures_again && setup_.mode == Mode::replay && setup_.progress == Progress::none) {
     recording = capture(plan());
-    ++core_.stats.captures;
+    ++setup_.stats.captures;
   }
   read_epoch_ = Pool::epoch();
   record::GraphRecord graph = validator_.read(recording);
-  Findings findings = validator_.judge(core_.mode);
+  Findings findings = validator_.judge(setup_.mode);
   validator_.inspect(graph, recording, findings);
   if (!tolerate(std::move(findings), true)) return;
   install(std::move(recording));
-  validator_.accept(std::move(graph), core_.state.iteration);
+  validator_.accept(std::move(graph), setup_.state.iteration);
   device().pool().trim_arena();
 }
 
 Recording Variant::capture_watched() {
-  ++core_.stats.captures;
+  ++setup_.stats.captures;
   if (!validator_.enabled()) return capture(plan());
-  Witness witness = validator_.watch();
+  CallWatch watch = validator_.watch();
   const auto testify = [&] {
-    if (validator_.set_capture(witness.finish())) core_.progress = Progress::partial;
+    if (validator_.set_capture(watch.finish())) setup_.progress = Progress::partial;
   };
   Recording recording;
   try {
@@ -234,60 +234,60 @@ Recording Variant::capture_watched() {
 void Variant::recapture() {
   if (refuse_recapture(false)) return;
   Recording recording = capture(plan());
-  ++core_.stats.captures;
+  ++setup_.stats.captures;
   if (refuse_recapture(true)) return;
   replan(recording);
   // Reading a graph takes as long as capturing it, so it is done only now and then.
   if (validator_.schedule().is_due() || read_epoch_ != Pool::epoch() ||
       has_work_beside_branch(recording)) {
     const record::GraphRecord graph = validator_.read(recording);
-    executor_.require_memory(recording);
+    launcher_.require_memory(recording);
     Findings findings;
     validator_.inspect(graph, recording, findings);
     if (!tolerate(std::move(findings), true)) return;
     read_epoch_ = Pool::epoch();
-    validator_.passed_audit(core_.state.iteration);
+    validator_.passed_audit(setup_.state.iteration);
   }
   install(std::move(recording));
 }
 
 std::optional<Recording> Variant::audit_graph() {
   const NvtxRange range{"stepgraph audit"};
-  executor_.require_memory(live());
+  launcher_.require_memory(live());
   Recording fresh = capture(&live().footprint.layout);
-  ++core_.stats.audits;
+  ++setup_.stats.audits;
   const record::GraphRecord graph = validator_.read(fresh);
   Findings findings = validator_.compare(validator_.live(), graph);
   validator_.drop_accepted(findings);
   if (has_error(findings)) {
-    if (core_.options.validation.on_drift == OnDrift::raise) {
+    if (setup_.options.validation.on_drift == OnDrift::raise) {
       validator_.schedule().make_due();
       throw validator_.drift_error(findings);
     }
-    core_.mode = Mode::recapture;
-    core_.options.on_warning(fmt::format("{}It is captured at every iteration from now on.",
+    setup_.mode = Mode::recapture;
+    setup_.options.on_warning(fmt::format("{}It is captured at every iteration from now on.",
                                          validator_.drift_error(findings).what()));
     findings.clear();
   }
   validator_.inspect(graph, fresh, findings);
   if (has_error(findings)) validator_.schedule().make_due();
   if (!tolerate(std::move(findings), true)) return std::nullopt;
-  validator_.passed_audit(core_.state.iteration);
+  validator_.passed_audit(setup_.state.iteration);
   return fresh;
 }
 
 Recording Variant::capture(const ledger::Layout* plan, plan::Order order) {
   const NvtxRange range{"stepgraph capture"};
-  const Hooks& hooks = core_.options.hooks;
+  const Hooks& hooks = setup_.options.hooks;
   if (hooks.before_capture) hooks.before_capture();
   const auto began = Clock::now();
   Recording recording;
   try {
-    recording = executor_.capture(plan, order);
+    recording = launcher_.capture(plan, order);
   } catch (...) {
     rethrow_from_capture();
   }
-  core_.stats.capture_seconds = seconds_since(began);
+  setup_.stats.capture_seconds = seconds_since(began);
   for (const Segment& segment : recording.segments) {
     if (hooks.after_capture) hooks.after_capture(segment.graph.get());
   }
@@ -301,11 +301,11 @@ bool Variant::replan(const Recording& recording) {
   };
   // Shapes may change at every recapture, so there only growth is worth the planner's time.
   const bool has_grown = !plan_ || pages(taken) > pages(*plan_);
-  if (recording.footprint.followed_plan || (core_.mode == Mode::recapture && !has_grown)) {
+  if (recording.footprint.followed_plan || (setup_.mode == Mode::recapture && !has_grown)) {
     return false;
   }
-  plan_ = core_.planned(taken);
-  return pages(*plan_) < pages(taken) || core_.order() == plan::Order::by_data;
+  plan_ = setup_.planned(taken);
+  return pages(*plan_) < pages(taken) || setup_.order() == plan::Order::by_data;
 }
 
 void Variant::install(Recording recording) {
@@ -319,8 +319,8 @@ void Variant::install(Recording recording) {
     } catch (...) {
       rethrow_from_capture();
     }
-    ++core_.stats.instantiations;
-    core_.stats.instantiate_seconds = seconds_since(began);
+    ++setup_.stats.instantiations;
+    setup_.stats.instantiate_seconds = seconds_since(began);
   }
   recording_ = std::move(recording);
 }
@@ -328,22 +328,22 @@ void Variant::install(Recording recording) {
 bool Variant::tolerate(Findings findings, bool body_ran) {
   const std::optional<HazardError> cause = validator_.resolve(std::move(findings));
   if (!cause) return true;
-  if (core_.progress != Progress::none) throw HazardError{*cause};
+  if (setup_.progress != Progress::none) throw HazardError{*cause};
   fall_back(cause->what(), body_ran);
   return false;
 }
 
 bool Variant::refuse_recapture(bool body_ran) {
-  if (core_.mode != Mode::recapture || !executor_.has_breaks()) return false;
+  if (setup_.mode != Mode::recapture || !launcher_.has_breaks()) return false;
   fall_back("in recapture mode, the code after a Break would run before it", body_ran);
   return true;
 }
 
 void Variant::fall_back(const std::string& cause, bool body_ran) {
   drop_graph();
-  core_.mode = Mode::eager;
-  core_.options.on_warning(fmt::format(
-      "'{}' runs eagerly from iteration {} on{}: {}", core_.options.name, core_.state.iteration,
+  setup_.mode = Mode::eager;
+  setup_.options.on_warning(fmt::format(
+      "'{}' runs eagerly from iteration {} on{}: {}", setup_.options.name, setup_.state.iteration,
       body_ran ? ", for which its host code runs twice" : "", cause));
 }
 

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "step/executor.hpp"
-#include "step/validator.hpp"
+#include "step/launcher.hpp"
+#include "step/validate/validator.hpp"
 
 namespace stepgraph::detail {
 
@@ -11,7 +11,7 @@ namespace stepgraph::detail {
 /// device to be current.
 class Variant {
  public:
-  Variant(Core& core, const Key& key);
+  Variant(StepSetup& setup, const Key& key);
   Variant(const Variant&) = delete;
   Variant& operator=(const Variant&) = delete;
   /// Waits for its iterations, whatever the deadline.
@@ -24,12 +24,12 @@ class Variant {
   /// Waits for its iterations.
   void wait() const;
 
-  const Key& key() const { return executor_.key(); }
+  const Key& key() const { return launcher_.key(); }
   /// Null while it has no graph.
   const Recording* recording() const { return recording_ ? &*recording_ : nullptr; }
 
  private:
-  Device& device() const { return core_.device(); }
+  Device& device() const { return setup_.device(); }
   bool has_graph() const { return !executable_.empty(); }
   const ledger::Layout* plan() const { return plan_ ? &*plan_ : nullptr; }
   const Recording& live() const;
@@ -48,7 +48,7 @@ class Variant {
   void recapture();
   /// Returns the fresh capture, unless the step has fallen back.
   std::optional<Recording> audit_graph();
-  Recording capture(const ledger::Layout* plan) { return capture(plan, core_.order()); }
+  Recording capture(const ledger::Layout* plan) { return capture(plan, setup_.order()); }
   Recording capture(const ledger::Layout* plan, plan::Order order);
   Recording capture_watched();
   /// Plans again after a capture that strayed from the plan. Returns whether that gains anything.
@@ -63,8 +63,8 @@ class Variant {
   void drop_graph();
   void trim_arena_quietly() const noexcept;
 
-  Core& core_;
-  Executor executor_;
+  StepSetup& setup_;
+  Launcher launcher_;
   Validator validator_;
   int warm_ups_done_ = 0;
   std::uint64_t read_epoch_ = 0;

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "stepgraph/error.hpp"
-#include "tensor/exchange.hpp"
+#include "tensor/ports/exchange.hpp"
 #include "tensor/internals.hpp"
 
 namespace stepgraph {

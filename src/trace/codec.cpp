@@ -142,7 +142,7 @@ std::uint64_t Encoder::id_of(const std::shared_ptr<const T>& object, Ids<T>& ids
   return entry->second;
 }
 
-void Encoder::define(const Frame& frame, std::string& out) {
+void Encoder::define(const StackFrame& frame, std::string& out) {
   std::string body;
   Writer writer{body};
   frame_members(writer, frame);
@@ -197,7 +197,7 @@ void Decoder::define(std::uint64_t type, std::string_view body) {
   }
   Reader reader{body};
   if (type == frame_record) {
-    auto frame = std::make_shared<Frame>();
+    auto frame = std::make_shared<StackFrame>();
     frame_members(reader, *frame);
     frames_.push_back(std::move(frame));
   } else if (type == stack_record) {

@@ -35,11 +35,11 @@ class Encoder {
 
   template <class T>
   std::uint64_t id_of(const std::shared_ptr<const T>& object, Ids<T>& ids, std::string& out);
-  void define(const Frame& frame, std::string& out);
+  void define(const StackFrame& frame, std::string& out);
   void define(const Stack& stack, std::string& out);
   void define(const Kernel& kernel, std::string& out);
 
-  Ids<Frame> frames_;
+  Ids<StackFrame> frames_;
   Ids<Stack> stacks_;
   Ids<Kernel> kernels_;
   std::string body_;

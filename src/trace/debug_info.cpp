@@ -120,19 +120,19 @@ std::optional<Dwarf_Die> DebugInfo::function_at(Unit& unit, std::uint64_t addres
   return std::nullopt;
 }
 
-std::vector<Frame> DebugInfo::frames_at(std::uint64_t address) {
+std::vector<StackFrame> DebugInfo::frames_at(std::uint64_t address) {
   Unit* unit = unit_at(address);
   Dwarf_Line* row = unit ? dw_->getsrc_die(&unit->die, address) : nullptr;
   if (!row) return {};
   const std::filesystem::path folder = dw_->text(unit->die, DW_AT_comp_dir);
-  const auto place = [&](Frame& frame, const char* file, std::uint64_t line) {
+  const auto place = [&](StackFrame& frame, const char* file, std::uint64_t line) {
     if (file) frame.file = (folder / file).lexically_normal();
     frame.line = static_cast<std::uint32_t>(line);
   };
   Dwarf_Files* files = nullptr;
   dw_->getsrcfiles(&unit->die, &files, nullptr);
 
-  std::vector<Frame> frames(1);  // Outermost first, until they are reversed.
+  std::vector<StackFrame> frames(1);  // Outermost first, until they are reversed.
   for (auto scope = function_at(*unit, address); scope;) {
     const int tag = dw_->tag(&*scope);
     if (tag == DW_TAG_inlined_subroutine) {

@@ -22,7 +22,7 @@ class DebugInfo {
 
   bool present() const { return dwarf_ != nullptr; }
   /// Function, file and line at `address`: inlined calls first, then the function that holds them.
-  std::vector<Frame> frames_at(std::uint64_t address);
+  std::vector<StackFrame> frames_at(std::uint64_t address);
   /// The fields of the kernel whose host function is at `address`, if they fit `parameters`.
   std::optional<std::vector<Field>> fields_at(std::uint64_t address,
                                               const std::vector<Parameter>& parameters);

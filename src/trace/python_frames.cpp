@@ -147,8 +147,8 @@ std::vector<PythonPlace> PythonFrames::read_other(std::uintptr_t thread) const {
   return first;
 }
 
-Frame PythonFrames::describe(const PythonPlace& place) const {
-  Frame frame;
+StackFrame PythonFrames::describe(const PythonPlace& place) const {
+  StackFrame frame;
   frame.python = true;
   frame.file = text_of(*layout_, peek<std::uintptr_t>(place.code + layout_->code_file));
   frame.function = text_of(*layout_, peek<std::uintptr_t>(place.code + layout_->code_file + 8));

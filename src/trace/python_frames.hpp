@@ -36,7 +36,7 @@ class PythonFrames {
   /// The same for another thread, which may be running or gone: then the result is empty.
   std::vector<PythonPlace> read_other(std::uintptr_t thread) const;
   /// Valid while the place is on some thread's stack.
-  Frame describe(const PythonPlace& place) const;
+  StackFrame describe(const PythonPlace& place) const;
 
   struct Layout;
 

@@ -18,11 +18,11 @@ bool starts_with_any(std::string_view text, Words words) {
   return std::ranges::any_of(words, [&](auto word) { return text.starts_with(word); });
 }
 
-bool is_launch_stub(const Frame& frame) { return contains_any(frame.function, {"__device_stub_"}); }
+bool is_launch_stub(const StackFrame& frame) { return contains_any(frame.function, {"__device_stub_"}); }
 
 /// nvcc gives each kernel a host function of the same name, whose line is the definition's. An
 /// optimiser may have removed its frame, and then the stub's caller is the user's code.
-bool wraps_kernel(const Frame& frame, const Frame& callee) {
+bool wraps_kernel(const StackFrame& frame, const StackFrame& callee) {
   if (!is_launch_stub(callee)) return false;
   std::string_view name = std::string_view{frame.function}.substr(0, frame.function.find('<'));
   name.remove_prefix(name.rfind(':') + 1);
@@ -44,7 +44,7 @@ bool is_installed_library(std::string_view module) {
                     "libc10", "libstdc++", "libpython", "libffi", "__triton"});
 }
 
-bool is_library(const Frame& frame) {
+bool is_library(const StackFrame& frame) {
   if (frame.python) {
     return frame.file.starts_with('<') ||
            contains_any(frame.file, {"/site-packages/", "/dist-packages/", "/lib/python3",
@@ -64,7 +64,7 @@ bool is_library(const Frame& frame) {
                    "/site-packages/", "/include/stepgraph/", ".cudafe1."});
 }
 
-std::uint64_t fingerprint(const Frame& frame) {
+std::uint64_t fingerprint(const StackFrame& frame) {
   return frame.file.empty() ? hash_mix(hash_bytes(base_name(frame.module)), frame.offset)
                             : hash_mix(hash_bytes(frame.file), frame.line);
 }
@@ -72,9 +72,9 @@ std::uint64_t fingerprint(const Frame& frame) {
 }  // namespace
 
 Stack::Stack(std::vector<FramePtr> frames) : frames_{std::move(frames)} {
-  has_python_ = std::ranges::any_of(frames_, &Frame::python);
+  has_python_ = std::ranges::any_of(frames_, &StackFrame::python);
   for (std::size_t i = 0; i < frames_.size(); ++i) {
-    const Frame& frame = *frames_[i];
+    const StackFrame& frame = *frames_[i];
     const bool is_wrapper = i > 0 && wraps_kernel(frame, *frames_[i - 1]);
     // Below Python, native code without a source line is a compiled extension or a JIT's launcher.
     const bool is_extension = has_python_ && !frame.python && frame.file.empty();
@@ -91,9 +91,9 @@ Stack::Stack(std::vector<FramePtr> frames) : frames_{std::move(frames)} {
   }
 }
 
-const Frame* Stack::lead() const {
+const StackFrame* Stack::lead() const {
   if (!user_frames_.empty()) return frames_[user_frames_.front()].get();
-  const auto python = std::ranges::find_if(frames_, &Frame::python);
+  const auto python = std::ranges::find_if(frames_, &StackFrame::python);
   if (python != frames_.end()) return python->get();
   return frames_.empty() ? nullptr : frames_.front().get();
 }

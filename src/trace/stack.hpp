@@ -11,7 +11,7 @@
 namespace stepgraph::trace {
 
 /// A native frame starts with only `module` and `offset`; a Symbolizer adds what it can.
-struct Frame {
+struct StackFrame {
   std::string function;
   std::string file;
   std::uint32_t line = 0;
@@ -19,7 +19,7 @@ struct Frame {
   std::uint64_t offset = 0;  ///< The return address, as that file numbers it.
   bool python = false;
 };
-using FramePtr = std::shared_ptr<const Frame>;
+using FramePtr = std::shared_ptr<const StackFrame>;
 
 /// An immutable call stack, innermost frame first.
 class Stack {
@@ -30,7 +30,7 @@ class Stack {
   /// Indices of the frames that are neither a library's nor generated.
   const std::vector<std::size_t>& user_frames() const { return user_frames_; }
   /// The innermost user frame, else the innermost frame, else null.
-  const Frame* lead() const;
+  const StackFrame* lead() const;
   bool has_python() const { return has_python_; }
 
   /// Fingerprints of the innermost user frame, of the innermost three, and of all of them.

@@ -80,7 +80,7 @@ void StackSampler::add_python_frames(std::uintptr_t thread) {
 
 const FramePtr& StackSampler::python_frame(const PythonPlace& place) {
   FramePtr& frame = python_frames_[place];
-  if (!frame) frame = std::make_shared<Frame>(python_.describe(place));
+  if (!frame) frame = std::make_shared<StackFrame>(python_.describe(place));
   return frame;
 }
 
@@ -89,13 +89,13 @@ FramePtr StackSampler::native_frame(std::uintptr_t address) {
   if (known) return known;
   const auto holds = [&](const Module& module) { return module.contains(address); };
   if (std::ranges::none_of(modules_, holds)) modules_ = loaded_modules();
-  Frame frame;
+  StackFrame frame;
   frame.offset = address;
   if (const auto module = std::ranges::find_if(modules_, holds); module != modules_.end()) {
     frame.module = module->path;
     frame.offset -= module->bias;
   }
-  return known = std::make_shared<Frame>(std::move(frame));
+  return known = std::make_shared<StackFrame>(std::move(frame));
 }
 
 __attribute__((noinline)) StackPtr StackSampler::sample() {

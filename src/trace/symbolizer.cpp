@@ -30,18 +30,18 @@ const std::vector<FramePtr>& Symbolizer::resolve(const FramePtr& frame) {
 
   File& module = file(frame->module);
   const std::uint64_t call = frame->offset - 1;  // A return address may be on the next line.
-  std::vector<Frame> frames = module.debug.frames_at(call);
+  std::vector<StackFrame> frames = module.debug.frames_at(call);
   if (frames.empty()) frames.emplace_back();
   if (auto symbol = module.symbols.function_at(call); !symbol.empty()) {
     frames.back().function = std::move(symbol);
   }
-  for (Frame& found : frames) {
+  for (StackFrame& found : frames) {
     const bool is_lambda =
         found.function == "operator()" || found.function.find("}::operator()") != std::string::npos;
     found.function = is_lambda ? "<lambda>" : short_name(found.function);
     found.module = frame->module;
     found.offset = frame->offset;
-    resolved.push_back(std::make_shared<Frame>(std::move(found)));
+    resolved.push_back(std::make_shared<StackFrame>(std::move(found)));
   }
   return resolved;
 }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "rules/judge.hpp"
+#include "rules/trace_checker.hpp"
 
 using stepgraph::rules::Level;
 using stepgraph::rules::Rule;
@@ -19,7 +19,7 @@ inline stepgraph::trace::StackPtr at_line(std::uint32_t line, const std::string&
                                           const std::string& function = "update") {
   using namespace stepgraph::trace;
   return std::make_shared<Stack>(
-      std::vector<FramePtr>{std::make_shared<Frame>(Frame{function, file, line, "train"})});
+      std::vector<FramePtr>{std::make_shared<StackFrame>(StackFrame{function, file, line, "train"})});
 }
 
 inline Event event(Kind kind, std::uint32_t line = 1) {
@@ -55,7 +55,7 @@ inline Event launch(const std::string& name, const std::vector<std::uint64_t>& w
 }
 
 struct Run {
-  explicit Run(stepgraph::rules::JudgeOptions options = {}) : judge{std::move(options)} {
+  explicit Run(stepgraph::rules::CheckOptions options = {}) : judge{std::move(options)} {
     judge.add(allocation(buffer));
   }
   void add(const std::vector<Event>& events) {
@@ -78,5 +78,5 @@ struct Run {
     return text;
   }
 
-  stepgraph::rules::Judge judge;
+  stepgraph::rules::TraceChecker judge;
 };

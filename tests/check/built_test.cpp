@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "builder.hpp"
-#include "rules/compare.hpp"
+#include "rules/model/compare.hpp"
 #include "support/catch.hpp"
 
 using namespace stepgraph;
@@ -241,7 +241,7 @@ TEST_CASE("two captures that differ in padding after a member give nothing") {
 TEST_CASE("a launch is shown at its caller with or without the kernel's wrapper") {
   using namespace stepgraph::trace;
   const auto frame = [](const char* function, std::uint32_t line) {
-    return std::make_shared<const Frame>(Frame{function, "train.cu", line, "train"});
+    return std::make_shared<const StackFrame>(StackFrame{function, "train.cu", line, "train"});
   };
   const FramePtr stub = frame("__device_stub__ZN12_GLOBAL__N_13addEPff", 1);
   for (const char* wrapper :

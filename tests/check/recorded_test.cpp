@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <set>
 
-#include "rules/judge.hpp"
+#include "rules/trace_checker.hpp"
 #include "support/catch.hpp"
 #include "trace/file.hpp"
 
@@ -13,8 +13,8 @@ using Errors = std::set<std::string>;
 
 namespace {
 
-rules::Report judge(const std::string& name, rules::JudgeOptions options = {}) {
-  rules::Judge judge{std::move(options)};
+rules::Report judge(const std::string& name, rules::CheckOptions options = {}) {
+  rules::TraceChecker judge{std::move(options)};
   trace::read_file(STEPGRAPH_TRACES "/" + name + ".trace",
                    [&](const trace::Event& event) { judge.add(event); });
   return judge.finish();
@@ -127,7 +127,7 @@ TEST_CASE("a run in which no step was judged never passes") {
   CHECK(judge("unmarked.clean.eager", {"iteration"}).exit_code() == 2);
   CHECK(judge("unmarked.clean.eager", {"", "absent"}).exit_code() == 2);
   CHECK(judge("triton_kernels.clean.eager", {.skip_steps = 8}).exit_code() == 2);
-  CHECK(rules::Judge{{}}.finish().exit_code() == 2);
+  CHECK(rules::TraceChecker{{}}.finish().exit_code() == 2);
 }
 
 TEST_CASE("ranks are merged, and can be selected") {

@@ -9,7 +9,7 @@
 
 #include "record/cupti.hpp"
 #include "record/watch.hpp"
-#include "rules/judge.hpp"
+#include "rules/trace_checker.hpp"
 #include "support/catch.hpp"
 
 using namespace stepgraph;
@@ -31,7 +31,7 @@ struct Gpu {
 
   /// Three eager steps and a capture, each under a Watch of its own, as the library does it.
   std::vector<rules::Finding> judge(const std::function<void(int)>& body) const {
-    rules::Judge judge{{.skip_steps = 1, .same_body = true}};
+    rules::TraceChecker judge{{.skip_steps = 1, .same_body = true}};
     for (int step = 0; step < 4; ++step) {
       Watch watch;
       REQUIRE(watch.attachment().detail.empty());

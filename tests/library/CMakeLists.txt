@@ -9,7 +9,7 @@ endif()
 
 stepgraph_add_test(library-tests
   SOURCES
-    accord_test.cpp comparison_test.cpp failure_text_test.cpp mode_test.cpp profile_test.cpp
+    agreement_test.cpp comparison_test.cpp failure_text_test.cpp mode_test.cpp profile_test.cpp
     view_test.cpp
   LIBRARIES stepgraph::stepgraph)
 

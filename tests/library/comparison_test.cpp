@@ -3,10 +3,10 @@
 #include <cmath>
 #include <set>
 
-#include "step/audit.hpp"
-#include "step/saved_state.hpp"
-#include "step/stack_addresses.hpp"
-#include "step/witness.hpp"
+#include "step/validate/audit.hpp"
+#include "step/validate/saved_state.hpp"
+#include "step/validate/stack_addresses.hpp"
+#include "step/validate/call_watch.hpp"
 #include "support/catch.hpp"
 
 using namespace stepgraph;

@@ -8,8 +8,8 @@
 
 #include "corpus.hpp"
 #include "ledger/settings.hpp"
-#include "rules/judge.hpp"
-#include "rules/suppressions.hpp"
+#include "rules/trace_checker.hpp"
+#include "rules/report/suppressions.hpp"
 #include "text.hpp"
 #include "trace/codec.hpp"
 
@@ -21,7 +21,7 @@ using namespace std::string_literals;
 /// With no checksum, which would keep a fuzzer from ever reaching the rules.
 void judge_trace(const std::string& bytes) {
   trace::Decoder decoder{false};
-  rules::Judge judge{{}};
+  rules::TraceChecker judge{{}};
   decoder.feed(bytes);
   while (const auto event = decoder.next()) judge.add(*event);
   const rules::Report report = judge.finish();

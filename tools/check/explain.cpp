@@ -4,7 +4,7 @@
 
 #include <stdexcept>
 
-#include "rules/report.hpp"
+#include "rules/report/report.hpp"
 
 namespace stepgraph::check {
 

@@ -7,8 +7,8 @@
 
 #include "explain.hpp"
 #include "ranks_option.hpp"
-#include "rules/judge.hpp"
-#include "rules/suppressions.hpp"
+#include "rules/trace_checker.hpp"
+#include "rules/report/suppressions.hpp"
 #include "session.hpp"
 #include "trace/file.hpp"
 
@@ -26,11 +26,11 @@ struct Options {
   std::vector<std::string> suppress;
   std::vector<std::string> traces;
   std::vector<std::string> command;
-  rules::JudgeOptions judge;
+  rules::CheckOptions judge;
 };
 
 void declare(CLI::App& app, Options& options) {
-  rules::JudgeOptions& judge = options.judge;
+  rules::CheckOptions& judge = options.judge;
   app.set_version_flag("--version", "stepgraph-check " STEPGRAPH_VERSION);
   app.add_option("--format", options.format, "The report's format")
       ->transform(CLI::IsMember({"text", "json", "sarif"}, CLI::ignore_case))
@@ -88,7 +88,7 @@ std::string read_text(const std::string& path) {
 }
 
 rules::Report judge_program(const Options& options) {
-  rules::Judge judge{options.judge};
+  rules::TraceChecker judge{options.judge};
   std::optional<trace::FileWriter> file;
   if (!options.record.empty()) file.emplace(options.record);
   check::run_session({options.command, options.judge.ranks, options.judge.step_range,
@@ -102,7 +102,7 @@ rules::Report judge_program(const Options& options) {
 }
 
 rules::Report judge_traces(const Options& options) {
-  rules::Judge judge{options.judge};
+  rules::TraceChecker judge{options.judge};
   for (const std::string& path : options.traces) {
     trace::read_file(path, [&](const trace::Event& event) { judge.add(event); });
     judge.next_trace();

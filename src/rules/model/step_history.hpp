@@ -1,0 +1,96 @@
+// Follows each operation from step to step, in memory that does not grow with their number.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "rules/report/finding.hpp"
+#include "rules/model/traced_step.hpp"
+
+namespace stepgraph::rules {
+
+/// What a step is to the one before it.
+enum class Phase : std::uint8_t {
+  early,    ///< The earlier one may hold first-use work, so a difference alone proves nothing.
+  steady,   ///< Both should be the same.
+  capture,  ///< The later one is a capture by a program whose eager steps may be mere warm-up.
+};
+
+/// Which differences count.
+enum class Scrutiny : std::uint8_t {
+  steady,   ///< Those between steady steps.
+  capture,  ///< Those that began in warm-up and went on into the capture.
+};
+
+/// The values that one 8-byte word of an operation has had.
+struct History {
+  std::vector<std::uint64_t> values;            ///< The first few and the latest few.
+  std::array<std::uint64_t, 3> changed_bits{};  ///< By Phase.
+  std::uint64_t changes = 0;
+  bool held_pointer = false;  ///< It has pointed into memory that CUDA knows.
+  bool held_other = false;    ///< It has been anything else but null.
+};
+
+/// What the moves of one pointer have shown, as counts of step pairs.
+struct Moves {
+  std::vector<std::uint64_t> addresses;  ///< The first few.
+  std::uint64_t lasting = 0;  ///< It pointed at data from before the step, or for after it.
+  std::uint64_t carried = 0;  ///< It seemed to, which is certain once it does so repeatedly.
+  std::uint64_t unclear = 0;
+  std::uint64_t temporary = 0;
+};
+
+/// One operation of the step, over time.
+struct Slot {
+  /// Keys of `words` besides offsets into the argument buffer.
+  enum Shape : std::uint32_t { grid = 0xffffff00, block, bytes, value };
+
+  Call latest;
+  bool always_capture_aware = true;
+  /// It copies or fills a buffer at the edge of an inferred step, so it may lie outside the real
+  /// one.
+  bool may_be_refresh = false;
+  std::map<std::uint32_t, History> words;  ///< Only those that have changed.
+  std::map<std::uint32_t, Moves> moves;    ///< By Pointer::offset.
+};
+
+/// The help for a finding in a Slot that may be a refresh.
+constexpr const char* refresh_help =
+    "if this only refreshes an input, leave it outside the capture; mark the step to say so";
+
+/// Two steps side by side.
+struct Comparison {
+  struct Pair {
+    Slot* slot;  ///< Its `latest` is the earlier call.
+    const Call* later;
+  };
+  std::vector<Pair> pairs;  ///< In the later step's order.
+  std::vector<const Call*> removed;
+  std::vector<const Call*> added;
+  std::vector<const Call*> reordered;  ///< Paired, but now ahead of one that used to precede it.
+  std::uint64_t earlier_born = 0;
+  std::uint64_t later_born = 0;
+};
+
+/// Adds to the slot's histories whatever differs between its latest call and `later`.
+void note_changes(Slot& slot, const Call& later, Phase phase);
+
+/// Equal for launches of one kernel, for copies in one direction, for all memsets, and so on.
+std::uint64_t operation_type(const trace::Event& operation);
+
+class StepHistory {
+ public:
+  /// Compares `step` with the one before it. Operations that it lacks are judged and forgotten.
+  void add(const TracedStep& step, Phase phase, Findings& findings);
+  /// Judges the operations of the latest step.
+  void judge(Scrutiny scrutiny, Findings& findings) const;
+
+ private:
+  std::vector<Slot> slots_;
+  std::uint64_t born_ = 0;
+  bool started_ = false;
+};
+
+}  // namespace stepgraph::rules

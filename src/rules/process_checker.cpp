@@ -1,0 +1,255 @@
+#include "rules/process_checker.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <utility>
+
+#include "rules/checks/checks.hpp"
+
+namespace stepgraph::rules {
+namespace {
+
+using trace::Event;
+using trace::Kind;
+
+constexpr std::size_t most_calls_in_step = 500'000;
+constexpr std::size_t most_tracks = 256;
+
+bool belongs_in_step(const Event& event) {
+  switch (event.kind) {
+    case Kind::event_record:
+    case Kind::event_wait:
+    case Kind::synchronize:
+    case Kind::query:
+    case Kind::allocate:
+    case Kind::free:
+    case Kind::host_write:
+    case Kind::capture_begin:
+    case Kind::capture_end: return true;
+    default: return event.is_operation() || event.hit_capture();
+  }
+}
+
+/// `step 41` and `step 42` are the same step.
+std::string without_digits(std::string name) {
+  std::erase_if(name, [](unsigned char c) { return std::isdigit(c) != 0; });
+  return name;
+}
+
+/// For a failed capture that no rule explains.
+void report_failure(const TracedStep& step, const Event& end, Findings& findings) {
+  const auto first = std::ranges::find_if(step.calls, &Event::hit_capture);
+  const Event& at = first == step.calls.end() ? end : *first;
+  constexpr std::uint32_t unjoined = 904;
+  constexpr std::uint32_t wrong_thread = 908;
+  Rule rule = Rule::host_sync;
+  if (at.result == unjoined) rule = Rule::unjoined_stream;
+  if (at.result == wrong_thread) rule = Rule::other_thread;
+  if (at.stream == trace::legacy_stream) rule = Rule::legacy_stream;
+  if (!at.hit_capture()) return;
+  findings.add(at,
+               {rule, Level::error,
+                fmt::format("the capture fails at {} with CUDA error {}", describe(at), at.result),
+                "no graph is made", "look at this call and at the one before it"});
+}
+
+}  // namespace
+
+void ProcessChecker::add(const Event& event) {
+  if (has_enough() && steps_.empty() && captures_.empty()) return;
+  const bool nested = captures_.contains(event.thread);
+  if (event.kind == Kind::step_begin) {
+    begin(steps_, event);
+  } else if (event.kind == Kind::step_end) {
+    end_step(event.thread);
+  } else if (event.kind == Kind::capture_begin && event.result == 0) {
+    if (nested) keep(event);
+    begin(captures_, event);
+  } else if (event.kind == Kind::capture_begin && event.stream == trace::legacy_stream) {
+    ++counts_.captures;
+    ++counts_.failed_captures;
+    report_failure({}, event, graph_findings_);
+  } else if (event.kind == Kind::capture_end) {
+    end_capture(event);
+  } else if (belongs_in_step(event)) {
+    keep(event);
+    last_call_ = cuda_state_.now();
+  }
+  if (const auto open = steps_.find(event.thread); open != steps_.end()) {
+    const bool replays = event.kind == Kind::graph_launch && graphs_.contains(event.handle);
+    if (replays || captures_.contains(event.thread)) open->second.is_eager = false;
+  }
+  graphs_.apply(event, cuda_state_, graph_findings_);
+  cuda_state_.apply(event, !captures_.empty());
+}
+
+void ProcessChecker::keep(const Event& event) {
+  if (steps_.empty() && captures_.empty()) return;
+  const Call call = cuda_state_.describe(event);
+  for (auto* open_steps : {&steps_, &captures_}) {
+    // Threads that each run a step of their own do not see each other's, except for collisions.
+    const bool has_own = open_steps->contains(event.thread) || captures_.contains(event.thread);
+    for (auto& [thread, open] : *open_steps) {
+      if (has_own && thread != event.thread && !was_refused(event)) continue;
+      if (!open.is_eager && open_steps == &steps_) continue;
+      if (open.step.calls.size() < most_calls_in_step) open.step.calls.push_back(call);
+    }
+  }
+}
+
+void ProcessChecker::begin(std::map<std::uint32_t, OpenStep>& open, const Event& event) {
+  const auto [entry, is_new] = open.try_emplace(event.thread);
+  if (!is_new) {
+    ++entry->second.depth;
+    return;
+  }
+  TracedStep& step = entry->second.step;
+  step.begin = event;
+  step.stream = event.stream;
+  const bool unmarked = event.kind == Kind::step_begin && event.value != 0;
+  step.inferred = unmarked && event.value == guessed_step;
+  // A step that is known only by its calls began before the first, whose output already exists.
+  step.born = unmarked ? last_call_ + 1 : cuda_state_.now();
+}
+
+void ProcessChecker::end_step(std::uint32_t thread) {
+  auto open = steps_.find(thread);
+  if (open == steps_.end() && steps_.size() == 1) open = steps_.begin();
+  if (open == steps_.end() || --open->second.depth > 0) return;
+  TracedStep& step = open->second.step;
+  step.complete = step.calls.size() < most_calls_in_step;
+  if (open->second.is_eager) {
+    judge_eager(step);
+  } else {
+    ++counts_.marked;
+  }
+  steps_.erase(open);
+}
+
+void ProcessChecker::end_capture(const Event& end) {
+  auto open = captures_.find(end.thread);
+  if (open == captures_.end()) {
+    open = std::ranges::find(captures_, end.stream,
+                             [](const auto& entry) { return entry.second.step.stream; });
+  }
+  if (open == captures_.end()) return;
+  if (--open->second.depth > 0) return keep(end);
+  TracedStep& step = open->second.step;
+  step.complete = step.calls.size() < most_calls_in_step;
+  step.failed = end.result != 0;
+  judge_capture(step, end);
+  captures_.erase(open);
+}
+
+void ProcessChecker::check(const TracedStep& step, Findings& findings) const {
+  check_host_sync(step, findings);
+  check_allocation(step, findings);
+  check_legacy_stream(step, cuda_state_, findings);
+  check_unjoined_stream(step, findings);
+  check_outside_dependency(step, findings);
+  check_other_thread(step, findings);
+  check_pageable_copy(step, findings);
+  check_host_buffer(step, findings);
+  check_escaped_work(step, findings);
+  check_wrong_device(step, cuda_state_, findings);
+}
+
+void ProcessChecker::judge_eager(TracedStep& step) {
+  const auto work = std::ranges::find_if(step.calls, &Event::is_operation);
+  const int device = work == step.calls.end() ? -1 : work->device;
+  std::pair key{without_digits(step.begin.text), device};
+  if (work == step.calls.end()) {
+    // A step without work matters only beside steps of that name that have some.
+    const auto known = tracks_.lower_bound(key);
+    if (known == tracks_.end() || known->first.first != key.first) return;
+    key = known->first;
+  }
+  if (tracks_.size() >= most_tracks && !tracks_.contains(key)) key.first.clear();
+  Track& track = tracks_[key];
+  const std::uint64_t index = track.steps++;
+  ++counts_.marked;
+  ++counts_.eager;
+  if (step.calls.size() >= most_calls_in_step) ++counts_.oversized;
+
+  follow_streams(step, cuda_state_);
+  if (index >= settings_.skip_steps) {
+    ++counts_.checked;
+    if (step.stream == trace::legacy_stream) ++counts_.on_legacy_stream;
+    check(step, eager_findings_);
+  }
+  if (!step.complete) return;
+  if (index > settings_.skip_steps) ++counts_.compared;
+  track.series.add(step, index > settings_.skip_steps ? Phase::steady : Phase::early,
+                   eager_findings_);
+  warm_up_ = &track;
+}
+
+void ProcessChecker::judge_capture(TracedStep& step, const Event& end) {
+  ++counts_.captures;
+  if (step.calls.size() >= most_calls_in_step) ++counts_.oversized;
+  follow_streams(step, cuda_state_);
+  Findings found;
+  check(step, found);
+  if (step.failed) {
+    ++counts_.failed_captures;
+    if (!found.has_error()) report_failure(step, end, found);
+  }
+  graph_findings_.add(found);
+  if (step.failed || !step.complete) return;
+
+  Track* const warm_up = std::exchange(warm_up_, nullptr);
+  if (warm_up && settings_.same_body && warm_up->steps > settings_.skip_steps) {
+    ++counts_.compared;
+    warm_up->series.add(step, Phase::steady, eager_findings_);
+  } else if (warm_up && !settings_.same_body) {
+    StepHistory series = warm_up->series;
+    series.add(step, Phase::capture, graph_findings_);
+    series.judge(Scrutiny::capture, graph_findings_);
+  }
+  Graph& graph = graphs_.add(end.handle, std::move(step));
+  // In process, the findings are wanted before the graph is ever launched.
+  if (settings_.same_body) Graphs::check_launch(graph, cuda_state_, graph_findings_);
+}
+
+void ProcessChecker::restart_steps() {
+  steps_.clear();
+  tracks_.clear();
+  warm_up_ = nullptr;
+  eager_findings_ = {};
+  counts_.marked = counts_.eager = counts_.checked = counts_.compared = 0;
+  counts_.on_legacy_stream = 0;
+}
+
+Findings ProcessChecker::finish() {
+  for (auto& [thread, open] : captures_) {
+    open.step.failed = std::ranges::any_of(open.step.calls, &Event::hit_capture);
+    judge_capture(open.step, {});
+  }
+  for (auto& [thread, open] : steps_) {
+    if (open.is_eager && !open.step.inferred) judge_eager(open.step);
+  }
+  Findings all;
+  if (settings_.same_body || !captures()) {
+    all = eager_findings_;
+    for (const auto& [key, track] : tracks_) track.series.judge(Scrutiny::steady, all);
+  }
+  all.add(graph_findings_);
+  return all;
+}
+
+StepCounts ProcessChecker::counts() const {
+  StepCounts counts = counts_;
+  counts.replays = graphs_.replays();
+  return counts;
+}
+
+bool ProcessChecker::captures() const { return counts_.failed_captures > 0 || graphs_.replays() > 0; }
+
+bool ProcessChecker::has_enough() const {
+  return settings_.max_steps > 0 &&
+         (counts_.marked > 0 ? counts_.marked : graphs_.replays()) >= settings_.max_steps;
+}
+
+}  // namespace stepgraph::rules

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include "step/profile.hpp"
+#include "step/capture/recording.hpp"
+#include "tensor/ports/exchange.hpp"
+
+namespace stepgraph::detail {
+
+/// Adds a kernel that notes the time after every node of a recording's one graph. An event would
+/// take four times as long.
+class Stopwatch {
+ public:
+  Stopwatch(const Recording& recording, Exchange& exchange);
+
+  /// Once the graph has run, and `stream` is idle.
+  Profile read(cudaStream_t stream);
+
+ private:
+  std::shared_ptr<Storage> times_;  // In nanoseconds: each node's end, and then the start.
+  std::vector<TimedNode> nodes_;
+};
+
+}  // namespace stepgraph::detail

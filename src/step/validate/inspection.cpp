@@ -1,0 +1,177 @@
+#include "step/validate/inspection.hpp"
+
+#include <fmt/format.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <map>
+#include <unordered_set>
+
+#include "cuda/driver.hpp"
+#include "rules/checks/checks.hpp"
+
+namespace stepgraph::detail {
+namespace {
+
+using rules::Rule;
+using trace::Event;
+using trace::Kind;
+
+bool may_be_address(std::uint64_t word) { return word >> 32U != 0 && word >> 48U == 0; }
+
+template <class Visit>
+void each_address(const record::GraphRecord& graph, const Visit& visit) {
+  for (const Event& node : graph.nodes) {
+    record::each_word(node, [&](std::uint64_t word, std::uint32_t offset) {
+      if (may_be_address(word)) visit(node, word, offset);
+    });
+  }
+}
+
+/// Words inside structs of unknown layout may be garbage, so only these are judged.
+bool is_declared_pointer(const Event& node, std::uint32_t offset) {
+  if (offset == record::no_offset) return true;
+  return std::ranges::any_of(node.kernel->fields, [&](const trace::Field& field) {
+    const bool is_whole_parameter = node.kernel->parameters[field.parameter].size == field.size;
+    return field.offset == offset && field.type >= trace::FieldType::pointer && is_whole_parameter;
+  });
+}
+
+cudaPointerAttributes attributes_of(std::uint64_t address) {
+  cudaPointerAttributes attributes{};
+  cuda::ignore(cudaPointerGetAttributes(&attributes, reinterpret_cast<const void*>(address)));
+  return attributes;
+}
+
+/// Libraries pass host pointers that their kernels never read, so those are not taken for freed.
+bool is_host_memory(std::uint64_t address) {
+  char byte = 0;
+  const iovec to{&byte, 1};
+  const iovec from{reinterpret_cast<void*>(address), 1};
+  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT;
+}
+
+bool exists(std::uint64_t address, const Pool& pool) {
+  if (address - reinterpret_cast<std::uintptr_t>(pool.arena()) < pool.arena_capacity()) return true;
+  if (pool.owns(address)) return pool.storage_at(address) != nullptr;
+  return attributes_of(address).type != cudaMemoryTypeUnregistered || is_host_memory(address);
+}
+
+void check_pointer(const Event& node, std::uint64_t address, Device& device,
+                   std::vector<rules::Finding>& found) {
+  // The address before it counts too, for the end of a range.
+  if (!exists(address, device.pool()) && !exists(address - 1, device.pool())) {
+    found.push_back({Rule::freed_memory, rules::Level::error,
+                     fmt::format("{} points into freed memory", rules::describe(node)),
+                     "a replay would use whatever is there now, or fault",
+                     "keep the memory for as long as the graph, or reset the step"});
+  }
+  if (node.kind != Kind::kernel || device.pool().owns(address)) return;
+  const cudaPointerAttributes attributes = attributes_of(address);
+  if (attributes.type == cudaMemoryTypeDevice && attributes.device != device.ordinal() &&
+      attributes.devicePointer == nullptr) {
+    found.push_back({Rule::wrong_device, rules::Level::error,
+                     fmt::format("{} runs on device {} with a pointer into device {}'s memory",
+                                 rules::describe(node), device.ordinal(), attributes.device),
+                     "the kernel faults when it touches the memory",
+                     "allocate on the step's device, or enable peer access"});
+  }
+}
+
+void add_allocations(const record::GraphRecord& graph, const Pool& pool,
+                     std::map<std::uint64_t, std::uint64_t>& sizes) {
+  std::unordered_set<std::uint64_t> seen;
+  each_address(graph, [&](const Event&, std::uint64_t word, std::uint32_t) {
+    if (pool.owns(word) || !seen.insert(word).second) return;
+    const cudaMemoryType type = attributes_of(word).type;
+    CUdeviceptr base = 0;
+    std::size_t bytes = 0;
+    if ((type == cudaMemoryTypeDevice || type == cudaMemoryTypeManaged) &&
+        cuda::driver().allocation_range(&base, &bytes, word) == CUDA_SUCCESS) {
+      sizes[base] = bytes;
+    }
+  });
+}
+
+std::vector<rules::AddressRange> ranges_of(const std::map<std::uint64_t, std::uint64_t>& sizes) {
+  std::vector<rules::AddressRange> ranges;
+  ranges.reserve(sizes.size());
+  for (const auto& [address, bytes] : sizes) ranges.push_back({address, bytes});
+  return ranges;
+}
+
+}  // namespace
+
+void retain_reached(const record::GraphRecord& graph, Pool& pool, Recording& recording) {
+  auto& used = recording.footprint.used;
+  std::unordered_set<std::shared_ptr<Storage>> known{used.begin(), used.end()};
+  each_address(graph, [&](const Event&, std::uint64_t word, std::uint32_t) {
+    auto storage = pool.storage_at(word);
+    if (storage && known.insert(storage).second) used.push_back(std::move(storage));
+  });
+}
+
+std::vector<rules::Finding> inspect(const record::GraphRecord& graph, const Recording& recording,
+                                    Device& device) {
+  std::vector<rules::Finding> all;
+  if (recording.is_empty) {
+    all.push_back({Rule::escaped_work, rules::Level::error, "the step's body captured no work",
+                   "replaying it does nothing", "launch the step's work on Frame::stream()"});
+  }
+  const auto report = [&](const Event& node, std::vector<rules::Finding> found) {
+    for (rules::Finding& finding : found) {
+      finding.stack = node.stack;
+      if ((node.allowed & rules::bit(finding.rule)) == 0) all.push_back(std::move(finding));
+    }
+  };
+  for (const std::size_t index : graph.beside_branches) {
+    const Event& node = graph.nodes[index];
+    if (!node.is_operation()) continue;
+    report(
+        node,
+        {{Rule::escaped_work, rules::Level::error,
+          fmt::format("{} is inside a branch, but on the stream outside it", rules::describe(node)),
+          "every replay would run it once, whatever the condition",
+          "ask for Frame::stream() inside the arm, and pass it to libraries again"}});
+  }
+  each_address(graph, [&](const Event& node, std::uint64_t word, std::uint32_t offset) {
+    if (!is_declared_pointer(node, offset)) return;
+    std::vector<rules::Finding> found;
+    check_pointer(node, word, device, found);
+    report(node, std::move(found));
+  });
+  for (const Event& node : graph.nodes) {
+    if (node.kind != Kind::copy) continue;
+    rules::TracedStep copy;
+    copy.calls.push_back({node, {}});
+    copy.calls[0].own_thread = true;
+    rules::Findings found;
+    rules::check_pageable_copy(copy, found);
+    report(node, found.list());
+  }
+  return all;
+}
+
+std::vector<rules::AddressRange> foreign_memory(const record::GraphRecord& graph,
+                                                const Pool& pool) {
+  std::map<std::uint64_t, std::uint64_t> sizes;
+  add_allocations(graph, pool, sizes);
+  return ranges_of(sizes);
+}
+
+std::vector<rules::AddressRange> reachable_memory(const record::GraphRecord& before,
+                                                  const record::GraphRecord& after,
+                                                  const Pool& pool) {
+  std::map<std::uint64_t, std::uint64_t> sizes;
+  for (const record::GraphRecord* graph : {&before, &after}) {
+    add_allocations(*graph, pool, sizes);
+    each_address(*graph, [&](const Event&, std::uint64_t word, std::uint32_t) {
+      if (pool.owns(word)) sizes[word] = 1;
+    });
+  }
+  return ranges_of(sizes);
+}
+
+}  // namespace stepgraph::detail

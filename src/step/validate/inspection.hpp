@@ -1,0 +1,29 @@
+// What can be told from a captured graph alone.
+#pragma once
+
+#include <vector>
+
+#include "record/graph_reader.hpp"
+#include "rules/model/compare.hpp"
+#include "step/capture/recording.hpp"
+
+namespace stepgraph::detail {
+
+/// Adds to `recording` the lasting tensors that the graph reaches through addresses that were
+/// taken before the body ran.
+void retain_reached(const record::GraphRecord& graph, Pool& pool, Recording& recording);
+
+/// An empty graph, work beside a branch, copies of pageable memory, and pointers into freed or
+/// another device's memory.
+std::vector<rules::Finding> inspect(const record::GraphRecord& graph, const Recording& recording,
+                                    Device& device);
+
+/// The device allocations outside the pool that the graph may point into.
+std::vector<rules::AddressRange> foreign_memory(const record::GraphRecord& graph, const Pool& pool);
+
+/// Those and the pool's, for both graphs: what `compare_graphs` needs.
+std::vector<rules::AddressRange> reachable_memory(const record::GraphRecord& before,
+                                                  const record::GraphRecord& after,
+                                                  const Pool& pool);
+
+}  // namespace stepgraph::detail

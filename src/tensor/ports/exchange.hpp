@@ -1,0 +1,90 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "memory/device.hpp"
+#include "memory/storage.hpp"
+#include "stepgraph/tensor.hpp"
+#include "tensor/ports/exchange_kernels.hpp"
+
+namespace stepgraph::detail {
+
+class Inbound;
+class Outbound;
+
+// Note [Tickets]
+// A Context numbers the iterations of all its steps in one sequence, which host and device each
+// count. Before iteration n the host writes ticket n of a ring in pinned memory: the step's state,
+// and a copy for each port that was set. The iteration's first kernel carries the ticket out. Its
+// last kernel copies the outputs to their rings, and raises a flag in pinned memory to n + 1.
+// So an iteration is one graph launch with arguments that never change, and the flag alone tells
+// the host which slots it may use again.
+
+/// The traffic between the host and the iterations of one Context. Apart from `waiter`, calls
+/// need the device's turn, and the device to be current.
+class Exchange {
+ public:
+  using Outputs = std::span<const std::shared_ptr<Outbound>>;
+  using Deliveries = std::vector<std::shared_ptr<Inbound>>;
+
+  explicit Exchange(std::shared_ptr<Device> device);
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  ~Exchange();
+
+  Device& device() const { return *device_; }
+  /// Zeroed device memory that is never paused.
+  std::shared_ptr<Storage> allocate(std::size_t bytes, const std::string& name);
+
+  /// The device's count of iterations, which is no part of the training state.
+  const Storage& sequence() const { return *sequence_storage_; }
+
+  /// 0 for the Context's first step, 1 for its second, and so on.
+  std::uint64_t number_step() { return steps_++; }
+
+  /// How many iterations have been launched. Each segment of one counts.
+  std::uint64_t launched() const { return launched_; }
+  cuda::Waiter& waiter() const { return device_->waiter(); }
+
+  /// Has the next iteration, of whichever step, deliver this port's new data.
+  void post(const std::shared_ptr<Inbound>& port);
+  std::uint64_t posted_chunks() const;
+  /// For copies that overlap earlier iterations. The next iteration waits for them.
+  cudaStream_t begin_upload();
+  void wait_for_uploads() const noexcept;
+
+  /// Waits until the next iteration has a ticket, and a slot in each of `outputs`.
+  void make_room(Outputs outputs);
+  /// Writes the next iteration's ticket. Nothing is lost if that iteration is never launched.
+  /// Hold the result until then: the ticket points into those ports.
+  [[nodiscard]] Deliveries prepare(cuda::Waiter::Name step, const StepState& state);
+  void enqueue_begin(StepState* state, std::uint64_t expected_chunks);
+  void enqueue_mark(cudaStream_t stream, const std::string& section);
+  void enqueue_end(Outputs outputs);
+  /// Notes that the prepared iteration was launched, from its first kernel to its last.
+  void commit(Outputs outputs, std::int64_t iteration);
+
+ private:
+  Ticket* tickets() const { return reinterpret_cast<Ticket*>(pinned_.get()); }
+
+  std::shared_ptr<Device> device_;
+  cuda::Pinned pinned_;
+  cuda::Stream upload_stream_;
+  cuda::Event upload_event_;
+  std::shared_ptr<Storage> sequence_storage_;
+  std::uint64_t* sequence_;
+  std::uint64_t steps_ = 0;
+  std::uint64_t launched_ = 0;
+  std::vector<std::weak_ptr<Inbound>> posted_;
+  bool uploading_ = false;
+};
+
+/// The address of memory from `Exchange::allocate`.
+template <class T>
+T* address_of(Storage& storage) {
+  return reinterpret_cast<T*>(storage.use({0, storage.bytes()}, Access::unknown));
+}
+
+}  // namespace stepgraph::detail

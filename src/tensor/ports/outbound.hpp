@@ -1,0 +1,47 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "tensor/ports/port_storage.hpp"
+
+namespace stepgraph::detail {
+
+/// The ring of an Output. Iteration n writes slot `n % depth`, so the host first moves that slot's
+/// last result to ordinary memory, where it waits to be drained. Calls need the device's turn.
+class Outbound final : public PortStorage {
+ public:
+  Outbound(std::shared_ptr<Exchange> exchange, const std::string& name, std::size_t bytes,
+           int depth);
+
+  std::byte* use(ledger::Range part, Access access) override;
+
+  Publication publication() const;
+  /// Frees the slot of the next iteration.
+  void make_room();
+  /// Notes that iteration `sequence` of the Context, which is `iteration` of its step, publishes.
+  void expect(std::uint64_t sequence, std::int64_t iteration);
+
+  /// How many iterations must end before every result has arrived.
+  std::uint64_t due() const { return in_flight_.empty() ? 0 : in_flight_.back().sequence + 1; }
+  /// Hands over the results that have arrived.
+  void take(std::vector<std::int64_t>& iterations, std::vector<std::byte>& values);
+  /// Copies the last result that has arrived, drained or not.
+  void newest(std::vector<std::int64_t>& iterations, std::vector<std::byte>& values);
+
+ private:
+  struct Expected {
+    std::uint64_t sequence;
+    std::int64_t iteration;
+  };
+
+  void collect();
+
+  std::deque<Expected> in_flight_;
+  std::vector<std::int64_t> iterations_;
+  std::vector<std::byte> values_;
+  std::int64_t newest_iteration_ = 0;
+  std::vector<std::byte> newest_value_;
+};
+
+}  // namespace stepgraph::detail
