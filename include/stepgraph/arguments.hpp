@@ -29,8 +29,9 @@ class EarlyStart {
 
 namespace detail {
 
-/// How much an operation says about the memory that it uses.
-enum class Operation { undeclared, launch, call };
+/// How much an operation says about the memory that it uses. An `own_call` is the library's, which
+/// keeps the addresses that it takes on the queue's stream.
+enum class Operation { undeclared, launch, call, own_call };
 
 /// A struct promises that it leads to no memory which a step writes with the member
 /// `using PlainArgument = void;`.

@@ -26,7 +26,7 @@ class Break {
     }
   };
   /// It runs outside the body, so it may wait, download, set ports and queue work on the Context.
-  /// It may not run a Step of that Context, or pause its memory.
+  /// So may other threads meanwhile. It may not run a Step of that Context, or pause its memory.
   using Action = std::function<Flow(const Arguments&)>;
 
   /// Throws inside a body, whose variables are gone by the time that a replay calls `action`.

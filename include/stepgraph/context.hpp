@@ -12,7 +12,6 @@
 namespace stepgraph {
 
 namespace detail {
-class Device;
 class Exchange;
 }  // namespace detail
 
@@ -62,6 +61,11 @@ class Context final : public Queue {
     register_view(tensor);
     return tensor;
   }
+  /// Says that a step writes this memory before it reads it, so that `Step::verify()` neither saves
+  /// nor compares it. It may be the caller's own, or lie in a lasting tensor, which the mark goes
+  /// with. Unregister the caller's own before it is freed.
+  void register_scratch(const void* memory, std::size_t bytes);
+  /// Undoes either of these two.
   void unregister_memory(const void* memory);
 
   MemoryStats memory() const;

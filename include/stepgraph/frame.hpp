@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <initializer_list>
+#include <iterator>
 #include <memory>
 #include <string>
 
@@ -14,8 +15,7 @@
 namespace stepgraph {
 
 namespace detail {
-class Body;
-class Pass;
+struct BodyCall;
 }  // namespace detail
 
 /// A side stream that starts after the Frame's work so far. The Frame's later work runs beside it
@@ -31,11 +31,11 @@ class Fork final : public Queue {
  private:
   friend class Frame;
 
-  Fork(std::shared_ptr<detail::Body> body, int index);
+  Fork(std::shared_ptr<detail::BodyRun> run, int index);
   AnyTensor allocate(DType dtype, const Shape& shape, const Label& label) override;
   void require_open() const override;
 
-  std::shared_ptr<detail::Body> body_;
+  std::shared_ptr<detail::BodyRun> run_;
   int index_;
 };
 
@@ -57,6 +57,19 @@ class Frame final : public Queue {
 
   [[nodiscard]] Fork fork();
 
+  /// Copies a contiguous host range into a tensor of the same size, in stream order, with no wait.
+  /// The elements are free to change on return. It is for the modes in which the body runs at every
+  /// iteration: in replay mode it is a `host-buffer` hazard, so use an Input there.
+  template <class T, class Range>
+  void upload(const Tensor<T>& to, const Range& from) {
+    const T* elements = std::data(from);
+    upload_bytes(to, elements, std::size(from));
+  }
+
+  /// Records `event` here in every iteration, so that the host can wait for it or time it. A plain
+  /// cudaEventRecord leaves nothing in a graph. The event must outlive the Step's graphs.
+  void record(cudaEvent_t event);
+
   /// Runs `then` if the one element of `condition` is not 0 on the device, and else `otherwise`.
   /// A capture calls both. Inside them `stream()` is another stream, so ask for it again.
   void run_if(const Tensor<std::int32_t>& condition, const Arm& then, const Arm& otherwise = {});
@@ -72,12 +85,15 @@ class Frame final : public Queue {
   void section(const std::string& name);
 
  private:
-  friend class detail::Pass;
+  friend struct detail::BodyCall;
 
-  Frame(detail::Pass& pass, const Tensor<std::int64_t>& state);
+  Frame(detail::BodyRun& run, detail::BodyCall& call);
   AnyTensor allocate(DType dtype, const Shape& shape, const Label& label) override;
+  void upload_bytes(const AnyTensor& to, const void* from, std::size_t count);
+  void run_branch(const Tensor<std::int32_t>& condition, const Arm& then, const Arm& otherwise,
+                  bool loops);
 
-  detail::Pass* pass_;
+  detail::BodyCall* call_;
   Tensor<std::int64_t> iteration_;
 };
 

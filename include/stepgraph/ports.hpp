@@ -150,7 +150,7 @@ class Value : public detail::InboundPort {
   Tensor<T> tensor() const { return typed<T>(); }
 };
 
-/// A result that goes to the host at the end of each iteration whose body used it.
+/// A result that goes to the host once for each iteration whose body used it, with its last value.
 /// `Output<float>` carries one value, and `Output<float[]>` a tensor of them.
 template <class T>
 class Output : public detail::OutboundPort {

@@ -38,6 +38,17 @@ namespace detail {
 /// The base of Input, Value and Output, which a launch passes as pointers.
 struct Port {};
 
+class BodyRun;
+class Device;
+
+/// What a thread is doing for the library.
+struct ThreadWork {
+  BodyRun* body = nullptr;
+  Device* device = nullptr;
+  /// The addresses that it takes are only used in the order of the body's own streams.
+  bool is_ordered = false;
+};
+
 void fill(Queue& queue, const AnyTensor& to, const void* element);
 void assign(Queue& queue, const AnyTensor& to, const void* elements, std::size_t count);
 }  // namespace detail
@@ -84,7 +95,8 @@ class Queue {
   }
 
   /// A view of device memory that the caller allocated. It must outlive every graph that uses the
-  /// view; an `owner` is kept alive for that long.
+  /// view; an `owner` is kept alive for that long, and until the queued work that uses it has
+  /// ended.
   template <class T>
   Tensor<T> view(T* memory, const Shape& shape, std::string name = {},
                  std::shared_ptr<void> owner = {}) {
@@ -123,23 +135,22 @@ class Queue {
   }
 
   /// Runs `work(stream)`, such as a cuBLAS call, that reads and writes the tensors listed and
-  /// leaves nothing running on another stream. List its workspace too. Temporaries that are only
-  /// used this way, or by `launch`, can be reused as soon as they are freed.
+  /// leaves nothing running on another stream. List its workspace too.
   template <class Work>
   void call(std::initializer_list<AnyTensor> reads, std::initializer_list<AnyTensor> writes,
             Work&& work) {
-    const Call scope{*this, detail::Operation::call};
-    declare(reads, detail::Access::read);
-    declare(writes, detail::Access::write);
-    std::forward<Work>(work)(stream_);
+    call_as(detail::Operation::call, reads, writes, std::forward<Work>(work));
   }
 
  protected:
   Queue(int device, cudaStream_t stream) : device_{device}, stream_{stream} {}
+  /// `body` is null for a Context.
+  Queue(detail::Device& home, detail::BodyRun* body, cudaStream_t stream);
   Queue(Queue&&) noexcept = default;
   Queue& operator=(Queue&&) noexcept = default;
 
   void set_stream(cudaStream_t stream) noexcept { stream_ = stream; }
+  detail::BodyRun& body() const noexcept { return *body_; }
 
   /// Makes the queue's device current, and keeps other threads' work out, for one operation.
   class Call {
@@ -152,7 +163,7 @@ class Queue {
    private:
     Queue& queue_;
     bool switched_device_ = false;
-    bool was_ordered_ = false;
+    detail::ThreadWork outer_;
   };
 
   virtual AnyTensor allocate(DType dtype, const Shape& shape, const Label& label) = 0;
@@ -162,6 +173,17 @@ class Queue {
   virtual void unlock() noexcept {}
 
  private:
+  friend struct QueueInternals;
+
+  template <class Work>
+  void call_as(detail::Operation kind, std::initializer_list<AnyTensor> reads,
+               std::initializer_list<AnyTensor> writes, Work&& work) {
+    const Call scope{*this, kind};
+    declare(reads, detail::Access::read);
+    declare(writes, detail::Access::write);
+    std::forward<Work>(work)(stream_);
+  }
+
   template <class Arg>
   static constexpr bool is_memory =
       std::is_base_of_v<detail::Port, Arg> || std::is_base_of_v<AnyTensor, Arg>;
@@ -194,6 +216,8 @@ class Queue {
 
   int device_;
   cudaStream_t stream_;
+  detail::Device* home_ = nullptr;
+  detail::BodyRun* body_ = nullptr;
 };
 
 }  // namespace stepgraph

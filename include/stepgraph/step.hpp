@@ -80,10 +80,6 @@ struct StepStats {
   std::size_t arena_bound_bytes = 0;  ///< The least that any placement of them could take.
 };
 
-namespace detail {
-class Runner;
-}  // namespace detail
-
 class Step {
  public:
   using Body = std::function<void(Frame&)>;
@@ -129,9 +125,11 @@ class Step {
   void write_plan(const std::string& path) const;
 
  private:
-  detail::Runner& runner() const;
+  class Impl;
 
-  std::unique_ptr<detail::Runner> runner_;
+  Impl& impl() const;
+
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace stepgraph

@@ -44,6 +44,8 @@ Driver load() {
           .granularity = EntryPoint{"cuMemGetAllocationGranularity"},
           .allocation_range = EntryPoint{"cuMemGetAddressRange"},
           .kernel_node = EntryPoint{"cuGraphKernelNodeGetParams"},
+          .add_kernel_node = EntryPoint{"cuGraphAddKernelNode"},
+          .copy_kernel_attributes = EntryPoint{"cuGraphKernelNodeCopyAttributes"},
           .function_name = EntryPoint{"cuFuncGetName"},
           .function_parameter = EntryPoint{"cuFuncGetParamInfo"},
           .kernel_name = EntryPoint{"cuKernelGetName"},

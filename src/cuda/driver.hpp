@@ -21,6 +21,8 @@ struct Driver {
   decltype(&cuMemGetAllocationGranularity) granularity;
   decltype(&cuMemGetAddressRange) allocation_range;
   decltype(&cuGraphKernelNodeGetParams) kernel_node;
+  decltype(&cuGraphAddKernelNode) add_kernel_node;
+  decltype(&cuGraphKernelNodeCopyAttributes) copy_kernel_attributes;
   decltype(&cuFuncGetName) function_name;
   decltype(&cuFuncGetParamInfo) function_parameter;
   decltype(&cuKernelGetName) kernel_name;

@@ -1,7 +1,9 @@
 #include "cuda/graph.hpp"
 
-#include <array>
 #include <utility>
+
+#include "cuda/driver.hpp"
+#include "stepgraph/error.hpp"
 
 #if CUDART_VERSION < 13000
 #define cudaGraphNodeGetDependencies cudaGraphNodeGetDependencies_v2
@@ -17,29 +19,6 @@
 
 namespace stepgraph::cuda {
 namespace {
-
-// Note [Lost arms]
-// When the capture of a branch's arm fails, driver 580 destroys the arm's graph, though the
-// conditional node still owns it. Destroying the graph around it then crashes, and CUDA does so
-// itself if that capture has failed too. A new graph often gets the freed handle, and
-// so gives the node something to destroy. Failing that, the outer graph is left to leak.
-thread_local bool has_lost_arm = false;
-
-void replace_lost_arm(cudaGraph_t lost) noexcept {
-  std::array<cudaGraph_t, 1024> others{};
-  bool replaced = false;
-  for (cudaGraph_t& made : others) {
-    if (cudaGraphCreate(&made, 0) != cudaSuccess) break;
-    replaced = made == lost;
-    if (!replaced) continue;
-    made = nullptr;
-    break;
-  }
-  for (cudaGraph_t other : others) {
-    if (other != nullptr) ignore(cudaGraphDestroy(other));
-  }
-  has_lost_arm |= !replaced;
-}
 
 // Always asks for the edges' data, since CUDA refuses to omit data that an edge has.
 template <class List>
@@ -110,50 +89,81 @@ bool is_capturing(cudaStream_t stream) {
   return status != cudaStreamCaptureStatusNone;
 }
 
-Conditional add_conditional(cudaStream_t stream, cudaGraphConditionalHandle condition,
-                            cudaGraphConditionalNodeType type, unsigned arms) {
+void continue_after(cudaStream_t stream, cudaGraphNode_t node) {
   const CaptureState state = capture_state(stream);
+  for (cudaGraphNode_t last : state.frontier) add_edge(state.graph, last, node);
+  check(cudaStreamUpdateCaptureDependencies(stream, &node, nullptr, 1,
+                                            cudaStreamSetCaptureDependencies),
+        "add a node to the capture");
+}
+
+Conditional add_conditional(cudaGraph_t graph, cudaGraphConditionalNodeType type, unsigned arms) {
+  constexpr const char* adding = "add a branch to the graph";
   cudaGraphNodeParams parameters{};
   parameters.type = cudaGraphNodeTypeConditional;
-  parameters.conditional.handle = condition;
+  check(cudaGraphConditionalHandleCreate(&parameters.conditional.handle, graph, 0, 0), adding);
   parameters.conditional.type = type;
   parameters.conditional.size = arms;
   cudaGraphNode_t node = nullptr;
-  check(cudaGraphAddNode(&node, state.graph, state.frontier.data(), nullptr, state.frontier.size(),
-                         &parameters),
-        "add a branch to the graph");
-  check(cudaStreamUpdateCaptureDependencies(stream, &node, nullptr, 1,
-                                            cudaStreamSetCaptureDependencies),
-        "add a branch to the graph");
+  check(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &parameters), adding);
   const cudaGraph_t* graphs = parameters.conditional.phGraph_out;
-  return {node, {graphs, graphs + arms}};
+  return {node, parameters.conditional.handle, {graphs, graphs + arms}};
 }
 
-Capture::Capture(cudaStream_t stream, cudaGraph_t arm) : stream_{stream}, arm_{arm} {
-  constexpr auto mode = cudaStreamCaptureModeThreadLocal;
-  check(arm == nullptr ? cudaStreamBeginCapture(stream, mode)
-                       : cudaStreamBeginCaptureToGraph(stream, arm, nullptr, nullptr, 0, mode),
-        "begin a capture");
+cudaGraphNode_t add_empty(cudaGraph_t graph) {
+  cudaGraphNode_t node = nullptr;
+  check(cudaGraphAddEmptyNode(&node, graph, nullptr, 0), "add a node to the graph");
+  return node;
+}
+
+cudaGraphNode_t copy_to_arm(cudaGraphNode_t node, cudaGraph_t arm) {
+  constexpr const char* copying = "add an arm's work to its branch";
+  cudaGraphNode_t copy = nullptr;
+  cudaGraphNodeType type{};
+  check(cudaGraphNodeGetType(node, &type), copying);
+  if (type == cudaGraphNodeTypeKernel) {
+    CUDA_KERNEL_NODE_PARAMS launch{};
+    check(driver().kernel_node(node, &launch), copying);
+    check(driver().add_kernel_node(&copy, arm, nullptr, 0, &launch), copying);
+    check(driver().copy_kernel_attributes(copy, node), copying);
+  } else if (type == cudaGraphNodeTypeMemcpy) {
+    cudaMemcpy3DParms transfer{};
+    check(cudaGraphMemcpyNodeGetParams(node, &transfer), copying);
+    check(cudaGraphAddMemcpyNode(&copy, arm, nullptr, 0, &transfer), copying);
+  } else if (type == cudaGraphNodeTypeMemset) {
+    cudaMemsetParams fill{};
+    check(cudaGraphMemsetNodeGetParams(node, &fill), copying);
+    check(cudaGraphAddMemsetNode(&copy, arm, nullptr, 0, &fill), copying);
+  } else if (type == cudaGraphNodeTypeGraph) {
+    cudaGraph_t child = nullptr;
+    check(cudaGraphChildGraphNodeGetGraph(node, &child), copying);
+    check(cudaGraphAddChildGraphNode(&copy, arm, nullptr, 0, child), copying);
+  } else if (type == cudaGraphNodeTypeEmpty) {
+    copy = add_empty(arm);
+  } else {
+    throw CudaError{
+        "a branch's arm can hold only kernels, copies, memsets and the Frame's own branches, and "
+        "no host function, allocation or external event",
+        cudaErrorNotSupported};
+  }
+  return copy;
+}
+
+Capture::Capture(cudaStream_t stream) : stream_{stream} {
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a capture");
 }
 
 Capture::~Capture() {
   if (!open_) return;
   cudaGraph_t graph = nullptr;
-  if (end(graph) == cudaSuccess && graph != nullptr) ignore(cudaGraphDestroy(graph));
+  if (cudaStreamEndCapture(stream_, &graph) == cudaSuccess) ignore(cudaGraphDestroy(graph));
   static_cast<void>(cudaGetLastError());  // What broke the capture must not fail the next call.
 }
 
-cudaError_t Capture::end(cudaGraph_t& made) noexcept {
-  open_ = false;
-  const cudaError_t status = cudaStreamEndCapture(stream_, &made);
-  if (arm_ != nullptr && status != cudaSuccess) replace_lost_arm(arm_);
-  if (arm_ != nullptr || std::exchange(has_lost_arm, false)) made = nullptr;
-  return status;
-}
-
 Graph Capture::finish() {
+  open_ = false;
   cudaGraph_t graph = nullptr;
-  check(end(graph), "end the capture");
+  check(cudaStreamEndCapture(stream_, &graph), "end the capture");
   return {graph, {current_device()}};
 }
 

@@ -35,20 +35,26 @@ struct CaptureState {
 CaptureState capture_state(cudaStream_t stream);
 bool is_capturing(cudaStream_t stream);
 
+/// Makes `node`, which is in the graph that `stream` is capturing, the stream's next one.
+void continue_after(cudaStream_t stream, cudaGraphNode_t node);
+
 /// A conditional node, and the graphs of its arms, which it owns.
 struct Conditional {
   cudaGraphNode_t node;
+  cudaGraphConditionalHandle condition;
   std::vector<cudaGraph_t> arms;
 };
-/// Appends one to the capture on `stream`.
-Conditional add_conditional(cudaStream_t stream, cudaGraphConditionalHandle condition,
-                            cudaGraphConditionalNodeType type, unsigned arms);
+
+// These add a node that has no edges.
+Conditional add_conditional(cudaGraph_t graph, cudaGraphConditionalNodeType type, unsigned arms);
+cudaGraphNode_t add_empty(cudaGraph_t graph);
+/// Throws CudaError for a node of a kind that an arm cannot hold.
+cudaGraphNode_t copy_to_arm(cudaGraphNode_t node, cudaGraph_t arm);
 
 /// A thread-local capture. Unless `finish` is called, the destructor ends and discards it.
 class Capture {
  public:
-  /// With an `arm`, the capture fills that graph, and makes none of its own.
-  explicit Capture(cudaStream_t stream, cudaGraph_t arm = nullptr);
+  explicit Capture(cudaStream_t stream);
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
   ~Capture();
@@ -56,10 +62,7 @@ class Capture {
   Graph finish();
 
  private:
-  cudaError_t end(cudaGraph_t& made) noexcept;
-
   cudaStream_t stream_;
-  cudaGraph_t arm_;
   bool open_ = true;
 };
 

@@ -37,6 +37,18 @@ Pinned make_pinned(std::size_t bytes) {
   return {static_cast<std::byte*>(memory), {device}};
 }
 
+// The driver lets all work end before it takes pinned memory away. A test holds it to that.
+void wait_for_device() {
+  constexpr std::size_t most_page_bytes = 65536;
+  struct alignas(most_page_bytes) Page {
+    std::byte first;
+  };
+  const auto page = std::make_unique<Page>();
+  const RelaxedCaptureMode relaxed;
+  check(cudaHostRegister(page.get(), 1, cudaHostRegisterDefault), "finish earlier work");
+  check(cudaHostUnregister(page.get()), "finish earlier work");
+}
+
 void order_after(cudaStream_t follower, cudaStream_t leader, const Event& event) {
   check(cudaEventRecord(event.get(), leader), "record an event");
   check(cudaStreamWaitEvent(follower, event.get()), "wait for an event");

@@ -36,6 +36,10 @@ Event make_event();
 /// Host memory that kernels can also reach, at the same address. Throws OutOfMemory.
 Pinned make_pinned(std::size_t bytes);
 
+/// Waits for all streams of the current device. Unlike cudaDeviceSynchronize, it breaks no capture,
+/// on this thread or another.
+void wait_for_device();
+
 /// Makes later work on `follower` wait for the work so far on `leader`.
 void order_after(cudaStream_t follower, cudaStream_t leader, const Event& event);
 

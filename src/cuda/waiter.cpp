@@ -24,7 +24,7 @@ bool is_idle(cudaStream_t stream) {
 
 }  // namespace
 
-Waiter::Waiter(int device, cudaStream_t stream, std::recursive_mutex& turn,
+Waiter::Waiter(int device, cudaStream_t stream, std::recursive_timed_mutex& turn,
                std::optional<Seconds> deadline)
     : device_{device},
       stream_{stream},

@@ -49,7 +49,7 @@ class Waiter {
   };
 
   /// `turn` is held by whoever may be capturing `stream`. `device` must be current.
-  Waiter(int device, cudaStream_t stream, std::recursive_mutex& turn,
+  Waiter(int device, cudaStream_t stream, std::recursive_timed_mutex& turn,
          std::optional<Seconds> deadline);
 
   Marks& marks() const { return *reinterpret_cast<Marks*>(pinned_.get()); }
@@ -88,7 +88,7 @@ class Waiter {
 
   int device_;
   cudaStream_t stream_;
-  std::recursive_mutex& turn_;
+  std::recursive_timed_mutex& turn_;
   std::optional<Seconds> deadline_;
   Pinned pinned_;
   std::array<Expected, 2 * most_in_flight> expected_;

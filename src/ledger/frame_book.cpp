@@ -22,30 +22,25 @@ FrameBook::FrameBook(Reuse reuse, const Layout* plan) : reuse_{reuse}, plan_{pla
   free_.give({0, std::numeric_limits<std::size_t>::max() / 2});
 }
 
-FrameBook::Id FrameBook::place(std::size_t bytes, std::string name, bool exposed) {
+FrameBook::Id FrameBook::place(std::size_t bytes, std::string name) {
   const std::size_t size = block_bytes(bytes);
-  const std::size_t offset = find_room(size, exposed);
-  // If it had to avoid loose memory, a plan must give it what nothing has used before it.
-  layout_.lifetimes.push_back({size, exposed && !loose_.empty() ? 0 : tick_, still_live});
-  has_exposed_ |= exposed;
+  const std::size_t offset = find_room(size);
+  layout_.lifetimes.push_back({size, tick_, still_live});
   layout_.names.push_back(std::move(name));
   layout_.placement.offsets.push_back(offset);
   top_before_place_ = layout_.placement.bytes;
   layout_.placement.bytes = std::max(layout_.placement.bytes, offset + size);
-  blocks_.push_back({{bytes, tick_, tick_ + 1}, exposed});
+  blocks_.push_back({{bytes, tick_, tick_ + 1}});
   return blocks_.size() - 1;
 }
 
-std::size_t FrameBook::find_room(std::size_t bytes, bool exposed) {
+std::size_t FrameBook::find_room(std::size_t bytes) {
   const Id id = blocks_.size();
   if (plan_ != nullptr && id < plan_->lifetimes.size() && plan_->lifetimes[id].bytes == bytes) {
     const Range planned{plan_->placement.offsets[id], plan_->placement.offsets[id] + bytes};
-    if ((!exposed || loose_.within(planned).empty()) && free_.take(planned)) return planned.begin;
+    if (free_.take(planned)) return planned.begin;
   }
   followed_plan_ = false;
-  const std::size_t top = layout_.placement.bytes;
-  const bool needs_unused = exposed && (reuse_ == Reuse::eager || !loose_.empty());
-  if (needs_unused && free_.take(Range{top, top + bytes})) return top;
   if (const auto offset = free_.take(bytes)) return *offset;
   throw OutOfMemory{"a step's temporaries exceed the address space", bytes, 0};
 }
@@ -59,13 +54,8 @@ void FrameBook::undo_place() {
   blocks_.pop_back();
 }
 
-void FrameBook::use(Id id, bool exposed) {
-  blocks_[id].uses.end = tick_ + 1;
-  blocks_[id].exposed |= exposed;
-  has_exposed_ |= exposed;
-}
-
 void FrameBook::free(Id id) {
+  blocks_[id].freed = true;
   if (open_forks_ > 0) {
     awaiting_join_.push_back(id);
   } else {
@@ -81,27 +71,25 @@ void FrameBook::join_fork() {
 // An eager lifetime ends here even if the block is held, because it is the plan for a capture,
 // which will usually be able to release the block at once.
 void FrameBook::settle(Id id) {
-  if (reuse_ == Reuse::captured && has_exposed_) return held_.push_back(id);
-  layout_.lifetimes[id].end = ++tick_;
+  if (reuse_ != Reuse::captured || !has_exposed()) layout_.lifetimes[id].end = ++tick_;
   if (reuse_ == Reuse::never) return;
-  if (blocks_[id].exposed) return held_.push_back(id);
-  if (reuse_ == Reuse::captured) loose_.add(range(id));
-  release(id);
-}
-
-bool FrameBook::awaits_barrier(bool exposes) const {
-  return has_held() || (open_forks_ == 0 && !loose_.empty() && (exposes || has_exposed_));
+  if (has_exposed()) {
+    held_.push_back(id);
+    held_bytes_ += range(id).bytes();
+  } else {
+    ++loosened_;
+    release(id);
+  }
 }
 
 void FrameBook::release_held() {
-  if (open_forks_ == 0) loose_ = {};
-  if (!has_held()) return;
+  if (open_forks_ > 0 || held_.empty()) return;
   ++tick_;
-  for (const Id id : held_) {
+  for (const Id id : std::exchange(held_, {})) {
     if (reuse_ == Reuse::captured) layout_.lifetimes[id].end = tick_;
     release(id);
   }
-  held_.clear();
+  held_bytes_ = 0;
 }
 
 void FrameBook::release(Id id) {
@@ -128,7 +116,10 @@ Layout FrameBook::close() {
   }
   std::vector<plan::Lifetime> uses;
   uses.reserve(blocks_.size());
-  for (const Block& block : blocks_) uses.push_back(block.uses);
+  for (const Block& block : blocks_) {
+    if (!block.freed) layout_.survivors.push_back(uses.size());
+    uses.push_back(block.uses);
+  }
   layout_.live_peak_bytes = plan::peak_bytes(uses);
   return std::move(layout_);
 }

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "ledger/free_list.hpp"
-#include "ledger/range_set.hpp"
 #include "plan/placement.hpp"
 
 namespace stepgraph::ledger {
@@ -18,25 +17,24 @@ struct Layout {
   plan::Placement placement;
   /// The peak of the requested bytes, with each block counted from its first use to its last.
   std::size_t live_peak_bytes = 0;
+  /// The blocks that were not freed when the body ended, so that they are not its temporaries.
+  std::vector<std::size_t> survivors;
+  bool has_exposed = false;  ///< See Note [Foreign forks].
 
   /// The same temporaries, placed for the least memory, or apart within `extra_bytes` more.
   Layout planned(std::optional<std::size_t> extra_bytes = {}) const;
 };
 
 // Note [Foreign forks]
-// A block whose raw address left the library is "exposed": it may be in use on a stream that the
-// user forked, which the library cannot see. Once freed, it is therefore first "held", and is only
-// released for reuse at a "barrier", where the caller knows that no such stream can be at work.
-// Other blocks may be released at once, which leaves their memory "loose" until the next barrier:
-// safe in stream order, but not for a block that is exposed from its first use.
+// A user may fork a stream with events, which the library cannot see, and use a temporary on it.
+// That takes the temporary's raw address, so it can only happen once a body has "exposed" one.
+// Until then, freed memory is reused at once. It is "loose": safe in stream order alone. So at the
+// first exposure the caller must order all later work, on any stream, after the loose memory's last
+// use. From then on a freed block is "held", and is only released at a "barrier", where the caller
+// knows that no other stream is at work.
 enum class Reuse {
-  /// Nothing shows foreign forks. Exposed blocks are held, and a block that is exposed from its
-  /// first use gets memory that this iteration has not used.
-  eager,
-  /// The graph shows barriers, but CUDA walks all of it for each. So none is needed until a block
-  /// is exposed, and from then on every block is held, so that no more memory comes loose.
-  captured,
-  /// No memory is reused.
+  eager,     ///< A barrier is a wait for the device.
+  captured,  ///< A barrier is a point that every node so far comes before.
   never
 };
 
@@ -50,21 +48,25 @@ class FrameBook {
   FrameBook(Reuse reuse, const Layout* plan);
 
   /// Gives a block its place, at its first use.
-  Id place(std::size_t bytes, std::string name, bool exposed);
+  Id place(std::size_t bytes, std::string name);
   /// Takes back the last `place`, whose memory could not be mapped.
   void undo_place();
-  void use(Id id, bool exposed);
+  void use(Id id) { blocks_[id].uses.end = tick_ + 1; }
   void free(Id id);
   /// Separates one operation's uses from the next one's.
   void next_operation() { ++tick_; }
 
+  /// Nothing that is freed between these two is reused before the last fork is joined.
   void open_fork() { ++open_forks_; }
   void join_fork();
 
-  /// Whether a barrier would release any block. It releases none while a fork is open.
-  bool has_held() const { return open_forks_ == 0 && !held_.empty(); }
-  /// Whether a barrier would do any good. `exposes` says that the next block may be exposed.
-  bool awaits_barrier(bool exposes) const;
+  /// From now on, freed blocks are held. Loose memory must have been made safe.
+  void expose() { layout_.has_exposed = true; }
+  bool has_exposed() const { return layout_.has_exposed; }
+  /// How many blocks have come loose. It stops growing at the first exposure.
+  std::size_t loosened() const { return loosened_; }
+  /// What a barrier would release, which is nothing while a fork is open.
+  std::size_t held_bytes() const { return open_forks_ == 0 ? held_bytes_ : 0; }
   /// To be called at a barrier.
   void release_held();
 
@@ -82,11 +84,11 @@ class FrameBook {
  private:
   struct Block {
     plan::Lifetime uses;
-    bool exposed;
+    bool freed = false;
     bool released = false;
   };
 
-  std::size_t find_room(std::size_t bytes, bool exposed);
+  std::size_t find_room(std::size_t bytes);
   void settle(Id id);
   void release(Id id);
 
@@ -97,12 +99,12 @@ class FrameBook {
   FreeList free_;
   std::vector<Id> awaiting_join_;
   std::vector<Id> held_;
-  RangeSet loose_;  // In a capture.
+  std::size_t held_bytes_ = 0;
+  std::size_t loosened_ = 0;
   std::size_t top_before_place_ = 0;
   std::int64_t tick_ = 0;
   int open_forks_ = 0;
   bool followed_plan_ = true;
-  bool has_exposed_ = false;
 };
 
 }  // namespace stepgraph::ledger

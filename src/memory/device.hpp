@@ -5,15 +5,39 @@
 #include <mutex>
 #include <optional>
 #include <string_view>
+#include <thread>
 
 #include "cuda/handles.hpp"
+#include "memory/deferred_releases.hpp"
 #include "memory/pool.hpp"
 
 namespace stepgraph::detail {
 
+class BodyRun;
+
 /// The state of a Context. Its tensors, ports and steps share it, so they can die in any order.
 class Device : public std::enable_shared_from_this<Device> {
  public:
+  using Turn = std::recursive_timed_mutex;
+
+  /// While it lives, a Break runs on this thread, which lets others take the turn meanwhile.
+  class InBreak {
+   public:
+    explicit InBreak(Device& device);
+    InBreak(const InBreak&) = delete;
+    InBreak& operator=(const InBreak&) = delete;
+    ~InBreak();
+
+   private:
+    Device& device_;
+  };
+
+  /// Memory whose contents `verify()` leaves alone. That of a lasting tensor goes with the tensor.
+  struct Scratch {
+    std::size_t bytes;
+    std::optional<std::weak_ptr<Storage>> tensor;
+  };
+
   struct SideStream {
     cuda::Stream stream;
     cuda::Event event;
@@ -33,18 +57,36 @@ class Device : public std::enable_shared_from_this<Device> {
 
   /// Held by whoever uses the stream or the ports, so that no thread's work lands in another's
   /// capture.
-  std::recursive_mutex& turn() { return turn_; }
+  Turn& turn() { return turn_; }
+  /// Held through a whole iteration, Breaks included. It is taken before the turn.
+  Turn& iteration_turn() { return iteration_turn_; }
+  /// Locks one of those two, and says so on standard error if an iteration holds that up for long.
+  void take(Turn& turn, std::string_view what);
+
+  /// The body that is running, on whichever thread. It is null during a Break.
+  std::shared_ptr<BodyRun> body() const;
+  std::shared_ptr<BodyRun> exchange_body(std::shared_ptr<BodyRun> body);
+
+  /// Lets go of `owner` once the work that the stream has now has ended. Any thread may call it.
+  void release_after_work(std::shared_ptr<void> owner) noexcept;
+  /// Does that for the work that has ended. The caller holds the turn, outside any body.
+  void release_finished() { deferred_.release_finished(stream_); }
 
   /// Streams for forks and branches, made on first use. A stream stays in a capture until that
   /// ends, so each `depth` of branches has its own. The caller holds the turn.
   const SideStream& side_stream(std::size_t depth, std::size_t index);
 
-  /// Set while a Break runs, when the arena holds live temporaries. The caller holds the turn.
-  void set_in_break(bool in_break) { in_break_ = in_break; }
+  /// Whether another Context has `stream`, for itself or for its forks and branches.
+  bool is_stream_of_another(cudaStream_t stream) const;
+
+  /// While a Break runs, the arena holds live temporaries.
+  bool is_in_break() const { return break_thread_.load() != std::thread::id{}; }
+  bool is_break_thread() const { return break_thread_.load() == std::this_thread::get_id(); }
   void require_outside_break(std::string_view what) const;
 
   /// The user's own memory that counts as training state. The caller holds the turn.
   std::map<const void*, std::shared_ptr<Storage>>& registered() { return registered_; }
+  std::map<const void*, Scratch>& scratch() { return scratch_; }
 
   /// A tensor's memory, until its last user lets go.
   std::shared_ptr<Storage> allocate(std::size_t bytes, const std::string& name,
@@ -54,23 +96,33 @@ class Device : public std::enable_shared_from_this<Device> {
   int ordinal_;
   cuda::Stream own_stream_;
   cudaStream_t stream_;
-  std::recursive_mutex turn_;
+  Turn iteration_turn_;
+  Turn turn_;
   cuda::Waiter waiter_;
   Pool pool_;
-  bool in_break_ = false;
+  mutable std::mutex body_mutex_;
+  std::shared_ptr<BodyRun> body_;
+  std::atomic<std::thread::id> break_thread_;
+  DeferredReleases deferred_;
   std::map<std::pair<std::size_t, std::size_t>, SideStream> side_streams_;
   std::map<const void*, std::shared_ptr<Storage>> registered_;
+  std::map<const void*, Scratch> scratch_;
 };
 
 /// The start of every call that is not allowed inside a step's body: checks that, takes the
 /// device's turn, and makes the device current.
 class HostCall {
  public:
+  enum class When { any_time, between_iterations };
+
   /// `what` is the call's name in the error.
-  HostCall(Device& device, std::string_view what);
+  HostCall(Device& device, std::string_view what, When when = When::any_time);
 
  private:
-  std::unique_lock<std::recursive_mutex> turn_;
+  using Lock = std::unique_lock<Device::Turn>;
+
+  Lock iteration_turn_;
+  Lock turn_;
   cuda::DeviceGuard guard_;
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "cuda/graph.hpp"
 #include "memory/storage.hpp"
 #include "stepgraph/error.hpp"
 
@@ -21,6 +22,7 @@ Pool::Pool(int device, cudaStream_t stream, const cuda::Waiter& waiter,
   std::size_t free = 0;
   std::size_t total = 0;
   cuda::check(cudaMemGetInfo(&free, &total), "ask for the GPU's memory size");
+  device_bytes_ = total;
   limit_ = settings.limit_bytes.value_or(std::numeric_limits<std::size_t>::max());
   if (settings.limit_fraction) {
     const double share = static_cast<double>(total) * *settings.limit_fraction;
@@ -32,10 +34,9 @@ Pool::Pool(int device, cudaStream_t stream, const cuda::Waiter& waiter,
   arena_ = &region_for(temporaries_tag);
 }
 
-// The whole device, because the user's other streams may be working on these tensors too.
 void Pool::wait_for_device() const {
-  waiter_.wait_for_stream();
-  cuda::check(cudaDeviceSynchronize(), "finish earlier work");
+  if (!cuda::is_capturing(stream_)) waiter_.wait_for_stream();  // This wait knows the deadline.
+  cuda::wait_for_device();
 }
 
 Region& Pool::region_for(const std::string& tag) {
@@ -138,6 +139,11 @@ std::vector<std::shared_ptr<Storage>> Pool::storages() const {
   return all;
 }
 
+bool Pool::has_arena(std::size_t bytes) const {
+  const Lock lock{mutex_};
+  return bytes <= arena_->addresses().mapped().bytes();
+}
+
 bool Pool::try_grow_arena(std::size_t bytes) {
   const Lock lock{mutex_};
   if (bytes > 0 && arena_->paused()) {
@@ -145,7 +151,17 @@ bool Pool::try_grow_arena(std::size_t bytes) {
         fmt::format("the step's temporaries are paused: resume tag '{}' first", temporaries_tag));
   }
   const std::size_t mapped = arena_->addresses().mapped().bytes();  // It has no holes.
-  return bytes <= mapped || try_map(*arena_, {Range{mapped, bytes}.widened_to(page_bytes())});
+  if (bytes <= mapped) return true;
+  const Range more = Range{mapped, bytes}.widened_to(page_bytes());
+  if (try_map(*arena_, {more})) return true;
+  const auto has_free_pages = [this](const auto& entry) {
+    const Region& region = entry.second;
+    return &region != arena_ && region.addresses().mapped().bytes() > region.used_pages().bytes();
+  };
+  if (std::ranges::none_of(regions_, has_free_pages)) return false;
+  wait_for_device();
+  release_free_pages();
+  return try_map(*arena_, {more});
 }
 
 Pool::ArenaClaim Pool::claim_arena(std::size_t bytes) {
@@ -175,9 +191,16 @@ void Pool::release_unused() {
   const Lock lock{mutex_};
   wait_for_device();
   trim_arena();
+  release_free_pages();
+  for (auto& [tag, region] : regions_) region.release_idle_backup();
+}
+
+void Pool::release_free_pages() {
+  const cuda::RelaxedCaptureMode relaxed;
+  const cuda::Stream mover = cuda::make_stream();  // The Context's may be in a capture.
   for (auto& [tag, region] : regions_) {
-    if (&region != arena_) region.addresses().shrink_to(region.used_pages(), stream_);
-    region.release_idle_backup();
+    if (&region != arena_) region.addresses().shrink_to(region.used_pages(), mover.get());
+    region.release_empty_segments();
     note_segments(region);
   }
 }

@@ -53,6 +53,9 @@ class Pool {
   std::byte* arena() const { return arena_->addresses().base(); }
   std::size_t arena_capacity() const { return region_capacity_; }
   std::size_t page_bytes() const { return settings_.page_bytes; }
+  std::size_t device_bytes() const { return device_bytes_; }
+  /// Whether the arena's first `bytes` are mapped.
+  bool has_arena(std::size_t bytes) const;
   /// Maps the arena's first `bytes`. Returns false if there is no room, and throws if it is paused.
   bool try_grow_arena(std::size_t bytes);
   ArenaClaim claim_arena(std::size_t bytes);
@@ -63,6 +66,8 @@ class Pool {
   void note_temporary_freed(ledger::Range range) noexcept;
   void end_temporaries(std::size_t live_peak_bytes) noexcept;
 
+  /// The whole device, because the user's other streams may be working on the pool's memory too.
+  void wait_for_device() const;
   void release_unused();
   std::vector<std::string> tags() const;
   void pause(const std::string& tag, Contents contents);
@@ -83,7 +88,8 @@ class Pool {
  private:
   using Lock = std::lock_guard<std::recursive_mutex>;
 
-  void wait_for_device() const;
+  /// Unmaps the pages that hold no lasting tensor. The device must be idle.
+  void release_free_pages();
   Region& region_for(const std::string& tag);
   Region& pausable_region(const std::string& tag);
   std::size_t reserved_bytes() const;
@@ -97,6 +103,7 @@ class Pool {
   cudaStream_t stream_;
   const cuda::Waiter& waiter_;
   ledger::Settings settings_;
+  std::size_t device_bytes_ = 0;
   std::size_t limit_ = 0;
   std::size_t region_capacity_ = 0;
   mutable std::recursive_mutex mutex_;

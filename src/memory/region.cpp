@@ -31,7 +31,7 @@ Region::Region(std::string tag, int device, std::size_t capacity, const ledger::
       page_{settings.page_bytes},
       expandable_{settings.expandable},
       addresses_{device, capacity} {
-  if (expandable_) free_.give({0, capacity});
+  (expandable_ ? free_ : between_segments_).give({0, capacity});
 }
 
 std::optional<Range> Region::add(Block block) {
@@ -39,10 +39,10 @@ std::optional<Range> Region::add(Block block) {
   std::optional<std::size_t> offset = free_.take(bytes);
   if (!offset && !expandable_) {
     // An unmapped page after each segment keeps it from ever growing into the next.
-    const Range segment = Range{next_segment_, next_segment_ + bytes}.widened_to(page_);
-    if (segment.end > addresses_.capacity()) return std::nullopt;
-    next_segment_ = segment.end + page_;
-    free_.give(segment);
+    const std::size_t size = ledger::round_up(bytes, page_);
+    const std::optional<std::size_t> begin = between_segments_.take(size + page_);
+    if (!begin) return std::nullopt;
+    free_.give(segments_.emplace_back(Range{*begin, *begin + size}));
     offset = free_.take(bytes);
   }
   if (!offset) return std::nullopt;
@@ -55,6 +55,14 @@ void Region::remove(std::size_t offset) {
   blocks_.erase(offset);
   dropped_.remove(range);
   free_.give(range);
+}
+
+void Region::release_empty_segments() {
+  std::erase_if(segments_, [this](const Range& segment) {
+    if (!free_.take(segment)) return false;
+    between_segments_.give({segment.begin, segment.end + page_});
+    return true;
+  });
 }
 
 ledger::RangeSet Region::used_pages() const {

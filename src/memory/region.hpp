@@ -7,6 +7,7 @@
 
 #include "cuda/handles.hpp"
 #include "ledger/free_list.hpp"
+#include "ledger/range_set.hpp"
 #include "ledger/settings.hpp"
 #include "memory/address_range.hpp"
 #include "stepgraph/memory.hpp"
@@ -39,6 +40,8 @@ class Region {
   /// Finds addresses for a block, mapped or not. Returns nothing if none are left.
   std::optional<ledger::Range> add(Block block);
   void remove(std::size_t offset);
+  /// Without expandable segments: makes the addresses of those that hold no block free for others.
+  void release_empty_segments();
   /// The pages that hold a part of any block.
   ledger::RangeSet used_pages() const;
 
@@ -63,7 +66,8 @@ class Region {
   bool expandable_;
   AddressRange addresses_;
   ledger::FreeList free_;
-  std::size_t next_segment_ = 0;
+  ledger::FreeList between_segments_;
+  std::vector<ledger::Range> segments_;
   Blocks blocks_;
   ledger::RangeSet dropped_;
   std::optional<std::vector<ledger::Range>> paused_pages_;

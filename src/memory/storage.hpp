@@ -4,12 +4,17 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string>
+#include <vector>
 
 #include "ledger/bytes.hpp"
 #include "stepgraph/tensor.hpp"
 
 namespace stepgraph::detail {
+
+class BodyRun;
+class Device;
 
 class Storage : public std::enable_shared_from_this<Storage> {
  public:
@@ -33,14 +38,25 @@ class Storage : public std::enable_shared_from_this<Storage> {
   virtual void rewritten(ledger::Range /*part*/) {}
   /// Why a step cannot run over this memory now, or nothing if it can.
   virtual std::string obstacle() const { return {}; }
+  /// The body for which this thread would be using it, if any.
+  virtual std::shared_ptr<BodyRun> user() const;
+  /// Notes that work on this Context's stream uses it. The first is its home.
+  void note_user(Device& device);
+
+ protected:
+  /// Lets go of `owner` once the work that has been queued by the users, from the `first` on, ends.
+  void release_after_users(const std::shared_ptr<void>& owner, std::size_t first) noexcept;
+  bool has_guests() const { return users_.size() > 1; }
 
  private:
-  friend class Body;
+  friend class BodyRun;
 
   std::string name_;
   std::size_t bytes_;
   DType dtype_ = DType::byte;
   std::atomic<std::uint64_t> last_retained_by_{0};
+  mutable std::mutex mutex_;
+  std::vector<std::weak_ptr<Device>> users_;
 };
 
 /// Memory that the user allocated.
@@ -50,6 +66,9 @@ class BorrowedStorage final : public Storage {
       : Storage{std::move(name), bytes},
         memory_{static_cast<std::byte*>(memory)},
         owner_{std::move(owner)} {}
+  BorrowedStorage(const BorrowedStorage&) = delete;
+  BorrowedStorage& operator=(const BorrowedStorage&) = delete;
+  ~BorrowedStorage() override;
 
   std::byte* use(ledger::Range part, Access access) override;
 

@@ -1,2 +1,3 @@
 stepgraph_add_layer(plan
-  SOURCES conflicts.cpp picture.cpp placement.cpp runs.cpp schedule.cpp skyline.cpp)
+  SOURCES conflicts.cpp graph.cpp picture.cpp placement.cpp runs.cpp schedule.cpp skyline.cpp
+  LIBRARIES stepgraph_trace)

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <queue>
+#include <functional>
 #include <unordered_map>
+
+#include "plan/edge_order.hpp"
 
 namespace stepgraph::plan {
 namespace {
@@ -68,25 +70,8 @@ Parents in_lanes(Parents needs) {
   return needs;
 }
 
-/// Every node after its parents, and otherwise the highest number first.
 std::vector<std::size_t> latest_first(const Parents& edges) {
-  Parents children(edges.size());
-  std::vector<std::size_t> waits(edges.size());
-  std::priority_queue<std::size_t> ready;
-  for (std::size_t node = 0; node < edges.size(); ++node) {
-    for (const std::size_t parent : edges[node]) children[parent].push_back(node);
-    waits[node] = edges[node].size();
-    if (waits[node] == 0) ready.push(node);
-  }
-  std::vector<std::size_t> order;
-  while (!ready.empty()) {
-    order.push_back(ready.top());
-    ready.pop();
-    for (const std::size_t child : children[order.back()]) {
-      if (--waits[child] == 0) ready.push(child);
-    }
-  }
-  return order;
+  return sort_by_edges<std::less<>>(edges);
 }
 
 Parents in_contrary_order(const Parents& needs) {
@@ -175,22 +160,6 @@ bool keeps_orders(const Work& work, const Parents& edges) {
     if (!std::ranges::includes(present, between[node])) return false;
   }
   return true;
-}
-
-std::vector<std::size_t> longest_chain(const Parents& edges) {
-  if (edges.empty()) return {};
-  std::vector<std::size_t> depths(edges.size());
-  const auto deepest_parent = [&](std::size_t node) {
-    return std::ranges::max(edges[node], {}, [&](std::size_t parent) { return depths[parent]; });
-  };
-  for (const std::size_t node : latest_first(edges)) {
-    if (!edges[node].empty()) depths[node] = depths[deepest_parent(node)] + 1;
-  }
-  std::vector<std::size_t> chain{
-      static_cast<std::size_t>(std::ranges::max_element(depths) - depths.begin())};
-  while (!edges[chain.back()].empty()) chain.push_back(deepest_parent(chain.back()));
-  std::ranges::reverse(chain);
-  return chain;
 }
 
 }  // namespace stepgraph::plan

@@ -20,7 +20,4 @@ Parents schedule(const Work& work, Order order);
 /// It shares none of `schedule`'s choices, so it can check a graph's final edges.
 bool keeps_orders(const Work& work, const Parents& edges);
 
-/// The nodes of a chain that has the most, first to last.
-std::vector<std::size_t> longest_chain(const Parents& edges);
-
 }  // namespace stepgraph::plan

@@ -4,9 +4,11 @@
 #include <exception>
 
 #include "cuda/driver.hpp"
+#include "memory/frame/body_run.hpp"
 #include "ranks/group.hpp"
 #include "ranks/launcher.hpp"
-#include "step/pass.hpp"
+#include "record/graph_reader.hpp"
+#include "record/watch.hpp"
 #include "tensor/internals.hpp"
 
 namespace stepgraph {
@@ -38,7 +40,7 @@ struct Request {
   bool overlaps = false;
 };
 
-void check_request(const Group& group, const Queue& queue, const Request& request) {
+void check_request(const Group& group, const Request& request) {
   const int size = group.world().size;
   const bool scatters = request.kind == Kind::reduce_scatter;
   const std::int64_t whole = (scatters ? request.from : request.to).size();
@@ -53,12 +55,14 @@ void check_request(const Group& group, const Queue& queue, const Request& reques
   if (request.root < 0 || request.root >= size) {
     throw UsageError{fmt::format("there is no rank {} to broadcast from", request.root)};
   }
-  const detail::Pass* pass = detail::Pass::current();
+}
+
+void check_place(const Group& group, const Queue& queue, const detail::BodyRun* body) {
   if (queue.device() != group.device().ordinal() ||
-      (pass != nullptr && &pass->core().device() != &group.device())) {
+      (body != nullptr && &body->device() != &group.device())) {
     throw UsageError{"a Communicator works only with the Context for which it was made"};
   }
-  if (pass != nullptr && pass->body().is_in_arm()) {
+  if (body != nullptr && body->is_in_arm()) {
     throw UsageError{
         "a collective cannot be inside a branch: CUDA has no place for its nodes there"};
   }
@@ -66,8 +70,10 @@ void check_request(const Group& group, const Queue& queue, const Request& reques
 
 void issue(const std::shared_ptr<Group>& group, Queue& queue, const Request& request) {
   if (!request.to || !request.from) throw UsageError{"a collective's tensor has no memory"};
-  check_request(*group, queue, request);
-  queue.call({request.from}, {request.to}, [&](cudaStream_t stream) {
+  check_request(*group, request);
+  QueueInternals::call(queue, {request.from}, {request.to}, [&](cudaStream_t stream) {
+    detail::BodyRun* body = detail::BodyRun::here().body;
+    check_place(*group, queue, body);
     const auto count = static_cast<std::size_t>(std::min(request.from.size(), request.to.size()));
     const Collective collective{request.kind,       request.from.data(), request.to.data(), count,
                                 request.to.dtype(), request.how,         request.root};
@@ -76,10 +82,9 @@ void issue(const std::shared_ptr<Group>& group, Queue& queue, const Request& req
       stream = group->side().stream.get();
     }
     const auto enqueue = [&] { group->enqueue(collective, stream); };
-    detail::Pass* pass = detail::Pass::current();
-    if (pass == nullptr) return enqueue();
-    pass->core().accord.add(group);
-    pass->run_opaque(describe(collective), [&] { pass->body().exempt(stream, enqueue); });
+    if (body == nullptr) return enqueue();
+    const record::Mute mute;
+    body->run_collective(group, stream, describe(collective), enqueue);
   });
 }
 

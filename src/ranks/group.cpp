@@ -117,6 +117,7 @@ void Group::start_guard() {
 }
 
 void Group::close(bool after_error) noexcept {
+  const std::lock_guard iteration_turn{device_->iteration_turn()};
   const std::lock_guard turn{device_->turn()};
   const record::Mute mute;
   // The lender of a communicator may still need it.

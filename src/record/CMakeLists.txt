@@ -11,4 +11,4 @@ target_include_directories(stepgraph_record
 target_compile_definitions(stepgraph_record PRIVATE STEPGRAPH_CUDA_ROOT="${STEPGRAPH_CUDA_ROOT}")
 
 # Apart from the rest, because the checker's injected library must link nothing of CUDA's.
-stepgraph_add_layer(graph_reader SOURCES graph_reader.cpp LIBRARIES stepgraph_cuda stepgraph_trace)
+stepgraph_add_layer(graph_reader SOURCES graph_reader.cpp LIBRARIES stepgraph_cuda stepgraph_plan)

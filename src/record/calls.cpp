@@ -87,9 +87,12 @@ void pitched_copy(Call& call, const auto& p) {
       start(c.srcMemoryType, c.srcHost, c.srcDevice, c.srcY * c.srcPitch + c.srcXInBytes);
   if constexpr (requires { c.Depth; }) {
     extent(call, c.WidthInBytes, c.Height, c.Depth);
+    if (call.event.source != 0) call.event.source += c.srcZ * c.srcHeight * c.srcPitch;
+    call.source_span = (c.Depth - 1) * c.srcHeight * c.srcPitch;
   } else {
     extent(call, c.WidthInBytes, c.Height, 1);
   }
+  if (call.event.bytes > 0) call.source_span += (c.Height - 1) * c.srcPitch + c.WidthInBytes;
 }
 
 [[maybe_unused]] void batch_copy(Call& call, const auto& p) {

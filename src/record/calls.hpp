@@ -13,6 +13,8 @@ struct Call {
   trace::Event event;
   std::vector<trace::Event> more;  ///< The further copies of a batch.
   bool names_stream = false;       ///< If so, a stream of 0 is a default stream.
+  /// For a pitched copy: the bytes from the first that it reads to the last.
+  std::uint64_t source_span = 0;
 
   // For a launch, whose arguments cannot be copied until their layout is known.
   void* kernel = nullptr;

@@ -1,6 +1,7 @@
 #include "record/graph_reader.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "cuda/driver.hpp"
 #include "cuda/graph.hpp"
@@ -13,22 +14,11 @@ using cuda::check;
 using trace::Event;
 using trace::Kind;
 using trace::Memory;
+using Note = plan::Graph::Note;
 
 constexpr const char* reading = "read a graph's node";
 
 std::uint64_t number(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
-
-Memory memory_at(const void* address) {
-  if (address == nullptr) return Memory::device;  // A CUDA array.
-  cudaPointerAttributes attributes{};
-  cuda::ignore(cudaPointerGetAttributes(&attributes, address));
-  switch (attributes.type) {
-    case cudaMemoryTypeHost: return Memory::pinned;
-    case cudaMemoryTypeDevice: return Memory::device;
-    case cudaMemoryTypeManaged: return Memory::managed;
-    default: return Memory::pageable;
-  }
-}
 
 std::uint64_t start_of(const cudaPitchedPtr& memory, const cudaPos& position) {
   if (memory.ptr == nullptr) return 0;
@@ -86,84 +76,99 @@ void rebase_graph_memory(std::span<Event> nodes) {
   }
 }
 
-}  // namespace
+class GraphReader {
+ public:
+  explicit GraphReader(const detail::CaptureNotes& notes) : notes_{notes} {}
 
-Event describe_call(const char* signature, std::initializer_list<std::uint64_t> arguments) {
-  constexpr std::uint32_t word = sizeof(std::uint64_t);
-  std::vector<trace::Parameter> parameters;
-  parameters.reserve(arguments.size());
-  for (std::uint32_t i = 0; i < arguments.size(); ++i) parameters.push_back({i * word, word});
-  Event event;
-  event.kind = Kind::kernel;
-  event.kernel = trace::make_kernel(signature, 0, std::move(parameters));
-  event.arguments.resize(arguments.size() * word);
-  std::memcpy(event.arguments.data(), arguments.begin(), event.arguments.size());
-  return event;
+  void add_segment(const SegmentToRead& segment);
+  CapturedGraph take() { return std::move(read_); }
+
+ private:
+  void append(cudaGraph_t graph, const Note& around);
+  std::size_t append_node(CapturedGraph::Handle handle, std::vector<std::size_t> parents,
+                          const Note& around);
+  Event read_node(cudaGraphNode_t node, cudaGraphNodeType type);
+  Event read_kernel(cudaGraphNode_t node);
+  const trace::KernelPtr& describe(const CUDA_KERNEL_NODE_PARAMS& launch);
+
+  const detail::CaptureNotes& notes_;
+  CapturedGraph read_;
+  std::size_t segment_ = 0;
+  std::unordered_map<std::size_t, std::size_t> first_nodes_;  // By stand-in.
+  std::unordered_map<const void*, trace::KernelPtr> kernels_;
+};
+
+void GraphReader::add_segment(const SegmentToRead& segment) {
+  const std::size_t first = read_.model.nodes.size();
+  Note note;
+  note.segment = segment_++;
+  append(segment.graph, note);
+  rebase_graph_memory(std::span{read_.model.nodes}.subspan(first));
+  if (!segment.then) return;
+  note.is_inner = true;
+  read_.model.add(*segment.then, {}, note);
+  read_.handles.emplace_back();
 }
 
-void GraphReader::read(cudaGraph_t graph, const Annotations& annotations, GraphRecord& record) {
-  const std::size_t first = record.nodes.size();
-  append(graph, annotations, record);
-  rebase_graph_memory(std::span{record.nodes}.subspan(first));
-}
-
-void GraphReader::append(cudaGraph_t graph, const Annotations& annotations, GraphRecord& record) {
-  const Annotations::OfGraph none;
-  const auto known = annotations.graphs.find(graph);
-  const Annotations::OfGraph& notes = known != annotations.graphs.end() ? known->second : none;
+void GraphReader::append(cudaGraph_t graph, const Note& around) {
   const cuda::Nodes nodes = cuda::nodes_of(graph);
-  std::unordered_map<cudaGraphNode_t, std::size_t> index_of;
-  index_of.reserve(nodes.size());
-  for (std::size_t i = 0; i < nodes.size();) {
-    const std::size_t first = record.nodes.size();
-    std::size_t next = i + 1;
-    if (const auto stand_in = notes.stand_ins.find(i); stand_in != notes.stand_ins.end()) {
-      record.nodes.push_back(stand_in->second.meaning);
-      record.parents.emplace_back();
-      next = stand_in->second.nodes.last;
-    } else {
-      append_node(nodes[i], annotations, record);
-    }
-    if (const auto after = notes.waived.upper_bound(i); after != notes.waived.begin()) {
-      const std::uint32_t waived = std::prev(after)->second;
-      for (Event& node : std::span{record.nodes}.subspan(first)) node.allowed |= waived;
-    }
-    for (; i < next; ++i) index_of[nodes.at(i)] = first;
+  std::unordered_map<cudaGraphNode_t, std::size_t> places;
+  places.reserve(nodes.size());
+  for (cudaGraphNode_t node : nodes) places.emplace(node, places.size());
+  plan::Parents parents(nodes.size());
+  std::vector<std::vector<cudaGraphEdgeData>> edges(nodes.size());
+  for (std::size_t place = 0; place < nodes.size(); ++place) {
+    cuda::Dependencies found = cuda::dependencies_of(nodes[place]);
+    for (cudaGraphNode_t parent : found.nodes) parents[place].push_back(places.at(parent));
+    edges[place] = std::move(found.data);
   }
-  for (cudaGraphNode_t node : nodes) {
-    const std::size_t index = index_of[node];
-    std::vector<std::size_t>& parents = record.parents[index];
-    for (cudaGraphNode_t parent : cuda::dependencies_of(node).nodes) {
-      parents.push_back(index_of[parent]);
-    }
-    std::erase(parents, index);
-    std::ranges::sort(parents);
-    parents.erase(std::unique(parents.begin(), parents.end()), parents.end());
-  }
-  for (const auto [first, last] : notes.beside_branches) {
-    for (std::size_t i = first; i < last; ++i) record.beside_branches.push_back(index_of[nodes[i]]);
+  std::vector<std::size_t> numbers(nodes.size());
+  for (const std::size_t place : plan::in_order_of_edges(parents)) {
+    for (std::size_t& parent : parents[place]) parent = numbers[parent];
+    numbers[place] = append_node({graph, nodes[place], std::move(edges[place])},
+                                 std::move(parents[place]), around);
   }
 }
 
-void GraphReader::append_node(cudaGraphNode_t node, const Annotations& annotations,
-                              GraphRecord& record) {
-  const auto arms = annotations.arms.find(node);
-  const cudaGraphNodeType type =
-      arms != annotations.arms.end() ? cudaGraphNodeTypeConditional : cuda::type_of(node);
-  const std::size_t index = record.nodes.size();
-  record.nodes.push_back(read_node(node, type));
-  record.parents.emplace_back();
-  if (type == cudaGraphNodeTypeGraph) {
-    cudaGraph_t child = nullptr;
-    check(cudaGraphChildGraphNodeGetGraph(node, &child), reading);
-    append(child, annotations, record);
+std::size_t GraphReader::append_node(CapturedGraph::Handle handle, std::vector<std::size_t> parents,
+                                     const Note& around) {
+  static const detail::CaptureNotes::Node unknown;
+  const auto entry = notes_.nodes.find(handle.node);
+  const detail::CaptureNotes::Node& known = entry != notes_.nodes.end() ? entry->second : unknown;
+  plan::Graph& model = read_.model;
+  const std::size_t number = model.nodes.size();
+  Note note = around;
+  note.is_branch = !known.arms.empty();
+  note.is_beside_branch = known.is_beside_branch;
+  note.starts_early = known.starts_early;
+  note.section = notes_.sections[known.section];
+
+  const auto type = note.is_branch ? cudaGraphNodeTypeConditional : cuda::type_of(handle.node);
+  Event work;
+  if (!known.stand_in) {
+    work = read_node(handle.node, type);
+  } else if (const auto [first, is_new] = first_nodes_.emplace(*known.stand_in, number); is_new) {
+    work = notes_.stand_ins[*known.stand_in];
+  } else {
+    note.part_of = first->second;
   }
-  if (arms == annotations.arms.end()) return;
-  for (cudaGraph_t arm : arms->second) {
-    append(arm, annotations, record);
+  std::vector<cudaGraph_t> inside = known.arms;
+  if (type == cudaGraphNodeTypeGraph && !known.stand_in) {
+    check(cudaGraphChildGraphNodeGetGraph(handle.node, &inside.emplace_back()), reading);
+  }
+  handle.type = type;
+  model.add(std::move(work), std::move(parents), std::move(note), known.touches);
+  read_.handles.push_back(std::move(handle));
+
+  Note inner = around;
+  inner.is_inner = true;
+  for (cudaGraph_t graph : inside) {
+    append(graph, inner);
     // So that work which moves to the other arm, or out of the branch, shows as a change.
-    record.nodes[index].bytes = record.nodes[index].bytes << 32U | (record.nodes.size() - index);
+    model.nodes[number].bytes = model.nodes[number].bytes << 32U | (model.nodes.size() - number);
   }
+  for (Event& node : std::span{model.nodes}.subspan(number)) node.allowed |= known.waived;
+  return number;
 }
 
 Event GraphReader::read_node(cudaGraphNode_t node, cudaGraphNodeType type) {
@@ -222,6 +227,40 @@ const trace::KernelPtr& GraphReader::describe(const CUDA_KERNEL_NODE_PARAMS& lau
   const cuda::Driver& driver = cuda::driver();
   return launch.func != nullptr ? ask(launch.func, driver.function_name, driver.function_parameter)
                                 : ask(launch.kern, driver.kernel_name, driver.kernel_parameter);
+}
+
+}  // namespace
+
+Memory memory_at(const void* address) {
+  if (address == nullptr) return Memory::device;  // A CUDA array.
+  cudaPointerAttributes attributes{};
+  cuda::ignore(cudaPointerGetAttributes(&attributes, address));
+  switch (attributes.type) {
+    case cudaMemoryTypeHost: return Memory::pinned;
+    case cudaMemoryTypeDevice: return Memory::device;
+    case cudaMemoryTypeManaged: return Memory::managed;
+    default: return Memory::pageable;
+  }
+}
+
+Event describe_call(const char* signature, std::initializer_list<std::uint64_t> arguments) {
+  constexpr std::uint32_t word = sizeof(std::uint64_t);
+  std::vector<trace::Parameter> parameters;
+  parameters.reserve(arguments.size());
+  for (std::uint32_t i = 0; i < arguments.size(); ++i) parameters.push_back({i * word, word});
+  Event event;
+  event.kind = Kind::kernel;
+  event.kernel = trace::make_kernel(signature, 0, std::move(parameters));
+  event.arguments.resize(arguments.size() * word);
+  std::memcpy(event.arguments.data(), arguments.begin(), event.arguments.size());
+  return event;
+}
+
+CapturedGraph read_capture(std::span<const SegmentToRead> segments,
+                           const detail::CaptureNotes& notes) {
+  GraphReader reader{notes};
+  for (const SegmentToRead& segment : segments) reader.add_segment(segment);
+  return reader.take();
 }
 
 }  // namespace stepgraph::record

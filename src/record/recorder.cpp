@@ -96,7 +96,8 @@ Attachment Recorder::attach(bool late) {
       }
       const std::string_view text = name;
       functions_[id] = {name, find_call_reader(text),
-                        text.ends_with("_ptsz") || text.ends_with("_ptds")};
+                        text.ends_with("_ptsz") || text.ends_with("_ptds"),
+                        text.starts_with("cuMemcpy") && text.find("Async") != text.npos};
     }
   }
   {
@@ -104,23 +105,35 @@ Attachment Recorder::attach(bool late) {
     late_ = late;
   }
   attached_ = true;
-  for (CUpti_CallbackId id = 1; id < callback_ids; ++id) {
-    if (functions_[id].name) api.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id);
-  }
+  set_recording(true);
   return {Availability::attached, {}};
 }
 
-void Recorder::detach() {
-  attached_ = false;
-  {
-    // Waits for callbacks that are under way; later ones see that the recorder is detached.
-    const std::lock_guard lock{mutex_};
-    open_captures_ = 0;
-    host_buffers_ = {};
-    memory_ = {};
-    unknown_pages_.clear();
-    devices_.clear();
+void Recorder::set_recording(bool recording) {
+  recording_ = recording;
+  for (CUpti_CallbackId id = 1; id < callback_ids; ++id) {
+    const Function& function = functions_[id];
+    if (!function.name) continue;
+    const bool detaches = function.name == std::string_view{"cuDriverGetVersion"};
+    cupti().enable_callback(recording || function.is_async_copy || detaches ? 1 : 0, subscriber_,
+                            CUPTI_CB_DOMAIN_DRIVER_API, id);
   }
+  if (!recording) forget();
+}
+
+// It waits for callbacks that are under way; later ones see that nothing is being recorded.
+void Recorder::forget() {
+  const std::lock_guard lock{mutex_};
+  open_captures_ = 0;
+  host_buffers_ = {};
+  memory_ = {};
+  unknown_pages_.clear();
+  devices_.clear();
+}
+
+void Recorder::detach() {
+  attached_ = recording_ = false;
+  forget();
   // Unsubscribing would leave graph launches ten times slower. cuptiFinalize does not, but while
   // other threads use CUDA it is safe only inside an exit callback.
   finalize_on_exit = true;
@@ -141,6 +154,8 @@ void CUPTIAPI Recorder::callback(void* self, CUpti_CallbackDomain domain, CUpti_
   }
   if (!recorder.attached_ || id >= callback_ids || !recorder.functions_[id].name) return;
   try {
+    if (call.callbackSite == CUPTI_API_EXIT) recorder.tell_of_copies(recorder.functions_[id], call);
+    if (!recorder.recording_) return;
     if (call.callbackSite == CUPTI_API_ENTER) {
       recorder.on_enter(recorder.functions_[id], call);
     } else {
@@ -160,6 +175,15 @@ Call Recorder::read(const Function& function, const CUpti_CallbackData& data,
   call.event.result = result;
   if (function.reader) function.reader(data.functionParams, call);
   return call;
+}
+
+void Recorder::tell_of_copies(const Function& function, const CUpti_CallbackData& data) const {
+  if (!copy_sink_ || !function.is_async_copy || thread_scope().muted) return;
+  const auto* result = static_cast<const CUresult*>(data.functionReturnValue);
+  if (result != nullptr && *result != CUDA_SUCCESS) return;
+  const Call call = read(function, data, 0);
+  for (const Event& copy : call.more) copy_sink_(copy.source, copy.bytes);
+  copy_sink_(call.event.source, std::max(call.event.bytes, call.source_span));
 }
 
 void Recorder::on_enter(const Function& function, const CUpti_CallbackData& data) {
@@ -210,7 +234,7 @@ void Recorder::on_exit(const Function& function, const CUpti_CallbackData& data)
 void Recorder::record(Call& call, const Function& function, const CUpti_CallbackData& data) {
   const trace::StackPtr stack = needs_stack(call.event) ? stacks_.sample() : trace::empty_stack();
   const std::lock_guard lock{mutex_};
-  if (!attached_) return;
+  if (!recording_) return;
   const auto emit = [&](Event& event) {
     stamp(event);
     event.text = function.name;

@@ -43,13 +43,19 @@ class Recorder {
   /// Called with the recorder's lock held, one event at a time. It must not call CUDA.
   using Sink = std::function<void(const trace::Event&)>;
 
-  explicit Recorder(Sink sink) : sink_{std::move(sink)} {}
+  /// Told of each asynchronous copy that succeeds, on the thread that made it, with no lock held.
+  using CopySink = std::function<void(std::uint64_t source, std::uint64_t span)>;
+
+  explicit Recorder(Sink sink, CopySink copy_sink = {})
+      : sink_{std::move(sink)}, copy_sink_{std::move(copy_sink)} {}
 
   /// Subscribes. With `late`, memory may predate the subscription, so the driver is asked about
   /// arguments that could be pointers.
   Attachment attach(bool late);
   /// Unsubscribes, ends CUPTI for the whole process, and forgets what was learned of CUDA's state.
   void detach();
+  /// While it is not recording, it stays attached for the CopySink alone.
+  void set_recording(bool recording);
 
   /// Records an event that is no driver call, as made by the calling thread.
   void add(trace::Event event, bool with_stack);
@@ -66,10 +72,13 @@ class Recorder {
     const char* name = nullptr;
     CallReader reader = nullptr;
     bool per_thread_stream = false;
+    bool is_async_copy = false;
   };
 
   static void CUPTIAPI callback(void* self, CUpti_CallbackDomain domain, CUpti_CallbackId id,
                                 const void* data);
+  void forget();
+  void tell_of_copies(const Function& function, const CUpti_CallbackData& data) const;
   void on_enter(const Function& function, const CUpti_CallbackData& data);
   void on_exit(const Function& function, const CUpti_CallbackData& data);
   Call read(const Function& function, const CUpti_CallbackData& data, std::uint32_t result) const;
@@ -85,10 +94,12 @@ class Recorder {
   int device_of(CUcontext context);
 
   Sink sink_;
+  CopySink copy_sink_;
   trace::StackSampler stacks_;
   std::vector<Function> functions_;  // By callback id. Filled once, before any callback.
   CUpti_SubscriberHandle subscriber_ = nullptr;
   std::atomic<bool> attached_ = false;
+  std::atomic<bool> recording_ = false;
 
   std::mutex mutex_;
   bool late_ = false;

@@ -2,6 +2,7 @@
 
 #include <nvtx3/nvToolsExt.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
 #include <utility>
@@ -23,7 +24,11 @@ thread_local std::uint32_t visits = 0;
 
 struct Watcher {
   std::mutex attachment_mutex;
-  int watches = 0;
+  std::atomic<int> watches = 0;
+  int taps = 0;
+
+  std::mutex taps_mutex;
+  std::vector<const CopyTap::Listener*> copy_listeners;
 
   std::mutex events_mutex;  // Taken inside the recorder's lock.
   std::vector<std::shared_ptr<Events>> listeners;
@@ -32,11 +37,28 @@ struct Watcher {
   trace::Symbolizer symbolizer;
 
   Recorder recorder{[this](const Event& event) {
-    const std::lock_guard lock{events_mutex};
-    for (const auto& events : listeners) {
-      if (!addressee || addressee == events.get()) events->push_back(event);
+                      const std::lock_guard lock{events_mutex};
+                      for (const auto& events : listeners) {
+                        if (!addressee || addressee == events.get()) events->push_back(event);
+                      }
+                    },
+                    [this](std::uint64_t source, std::uint64_t span) {
+                      const std::lock_guard lock{taps_mutex};
+                      for (const auto* listener : copy_listeners) (*listener)(source, span);
+                    }};
+
+  /// These two need the attachment's mutex.
+  Attachment attach() {
+    // Such a tool may use CUPTI without subscribing, and ending CUPTI would end that tool's too.
+    if (const char* tool = std::getenv("CUDA_INJECTION64_PATH"); tool && *tool) {
+      return {Availability::held_by_another_tool,
+              std::string{"CUPTI is held by another tool: "} + tool};
     }
-  }};
+    return watches + taps > 0 ? Attachment{Availability::attached, {}} : recorder.attach(true);
+  }
+  void follow_users() {
+    watches + taps > 0 ? recorder.set_recording(watches > 0) : recorder.detach();
+  }
 };
 
 Watcher& watcher() {
@@ -52,22 +74,22 @@ void add_for(const Events* events, Event event) {
   watcher().recorder.add(std::move(event), with_stack);
 }
 
+void mark_part() noexcept {
+  try {
+    if (watcher().watches > 0) watcher().recorder.add({}, false);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a helper's calls then count toward another part.
+  }
+}
+
 }  // namespace
 
 Watch::Watch() {
-  // Such a tool may use CUPTI without subscribing, and ending CUPTI would end that tool's too.
-  if (const char* tool = std::getenv("CUDA_INJECTION64_PATH"); tool && *tool) {
-    attachment_ = {Availability::held_by_another_tool,
-                   std::string{"CUPTI is held by another tool: "} + tool};
-    return;
-  }
   Watcher& shared = watcher();
   auto events = std::make_shared<Events>();
   const std::lock_guard lock{shared.attachment_mutex};
-  attachment_ =
-      shared.watches > 0 ? Attachment{Availability::attached, {}} : shared.recorder.attach(true);
+  attachment_ = shared.attach();
   if (!attached()) return;
-  ++shared.watches;
+  if (++shared.watches == 1 && shared.taps > 0) shared.follow_users();
   events_ = std::move(events);
   {
     const std::lock_guard events_lock{shared.events_mutex};
@@ -84,7 +106,28 @@ Watch::~Watch() {
     const std::lock_guard events_lock{shared.events_mutex};
     std::erase(shared.listeners, events_);
   }
-  if (--shared.watches == 0) shared.recorder.detach();
+  if (--shared.watches == 0) shared.follow_users();
+}
+
+CopyTap::CopyTap(Listener listener) : listener_{std::move(listener)} {
+  Watcher& shared = watcher();
+  const std::lock_guard lock{shared.attachment_mutex};
+  attached_ = shared.attach().availability == Availability::attached;
+  if (!attached_) return;
+  if (++shared.taps == 1 && shared.watches == 0) shared.follow_users();
+  const std::lock_guard taps_lock{shared.taps_mutex};
+  shared.copy_listeners.push_back(&listener_);
+}
+
+CopyTap::~CopyTap() {
+  if (!attached_) return;
+  Watcher& shared = watcher();
+  const std::lock_guard lock{shared.attachment_mutex};
+  {
+    const std::lock_guard taps_lock{shared.taps_mutex};
+    std::erase(shared.copy_listeners, &listener_);
+  }
+  if (--shared.taps + shared.watches == 0) shared.follow_users();
 }
 
 void Watch::begin_step(std::string name, CUstream_st* stream) {
@@ -147,20 +190,33 @@ Allow::~Allow() {
 
 InBody::InBody() noexcept
     : was_in_body_{std::exchange(thread_scope().in_body, true)},
-      was_muted_{std::exchange(thread_scope().muted, false)} {}
+      was_muted_{std::exchange(thread_scope().muted, false)},
+      part_before_{std::exchange(thread_scope().part, 0)},
+      visit_before_{std::exchange(thread_scope().visit, 0)} {}
+
+void InBody::enter_part(std::uint32_t part) noexcept {
+  thread_scope().part = part;
+  thread_scope().visit = ++visits;
+  mark_part();
+}
 
 InBody::~InBody() {
   thread_scope().in_body = was_in_body_;
   thread_scope().muted = was_muted_;
+  thread_scope().part = part_before_;
+  thread_scope().visit = visit_before_;
 }
 
 Part::Part(std::uint32_t part) noexcept
     : part_before_{std::exchange(thread_scope().part, part)},
-      visit_before_{std::exchange(thread_scope().visit, ++visits)} {}
+      visit_before_{std::exchange(thread_scope().visit, ++visits)} {
+  mark_part();
+}
 
 Part::~Part() {
   thread_scope().part = part_before_;
   thread_scope().visit = visit_before_;
+  mark_part();
 }
 
 }  // namespace stepgraph::record

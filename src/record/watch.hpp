@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -64,6 +65,24 @@ class Watch {
   std::shared_ptr<std::vector<trace::Event>> events_;
 };
 
+/// Holds CUPTI as a Watch does, but only to hear of asynchronous copies at the moment of their
+/// call, from any thread that is not muted. Make and destroy it where a Watch may be.
+class CopyTap {
+ public:
+  /// It is given the copy's source, and the bytes from there to the last one that is read. It must
+  /// not call CUDA. Calls do not overlap.
+  using Listener = std::function<void(std::uint64_t source, std::uint64_t span)>;
+
+  explicit CopyTap(Listener listener);
+  ~CopyTap();
+  CopyTap(const CopyTap&) = delete;
+  CopyTap& operator=(const CopyTap&) = delete;
+
+ private:
+  Listener listener_;
+  bool attached_ = false;
+};
+
 /// While one exists, the calling thread's CUDA calls give no finding and are left out when steps
 /// are compared. Their effects (allocations, event records and waits) are still followed.
 class Mute {
@@ -91,7 +110,7 @@ class Allow {
 };
 
 /// While one exists, the calling thread runs a Step's body, which a watch may have joined midway.
-/// It lifts any Mute around it.
+/// It lifts any Mute around it, and is in no part of a body around it.
 class InBody {
  public:
   InBody() noexcept;
@@ -99,12 +118,18 @@ class InBody {
   InBody(const InBody&) = delete;
   InBody& operator=(const InBody&) = delete;
 
+  /// As a Part that lasts until the body ends.
+  static void enter_part(std::uint32_t part) noexcept;
+
  private:
   bool was_in_body_;
   bool was_muted_;
+  std::uint32_t part_before_;
+  std::uint32_t visit_before_;
 };
 
 /// While one exists, the calling thread's CUDA calls belong to one visit of `trace::Event::part`.
+/// A Watch gets an event of no kind at each change, so that helper threads' calls can follow.
 class Part {
  public:
   explicit Part(std::uint32_t part) noexcept;

@@ -1,13 +1,14 @@
 stepgraph_add_layer(rules
   SOURCES
-    # The rules.
-    checks/allocation.cpp checks/changing_address.cpp checks/changing_work.cpp checks/escaped_work.cpp checks/freed_memory.cpp
-    checks/frozen_value.cpp checks/host_buffer.cpp checks/host_sync.cpp checks/legacy_stream.cpp checks/other_thread.cpp
-    checks/outside_dependency.cpp checks/pageable_copy.cpp checks/unjoined_stream.cpp checks/wrong_device.cpp
-    # What they work on.
-    process_checker.cpp model/compare.cpp model/argument_heuristics.cpp model/graphs.cpp trace_checker.cpp discovery/loop.cpp model/step_history.cpp model/traced_step.cpp
-    discovery/step_finder.cpp model/cuda_state.cpp
-    # What becomes of their findings.
-    report/finding.cpp report/json.cpp report/text.cpp report/suppressions.cpp
+    process_checker.cpp trace_checker.cpp
+    checks/allocation.cpp checks/changing_address.cpp checks/changing_work.cpp
+    checks/escaped_work.cpp checks/freed_memory.cpp checks/frozen_value.cpp checks/host_buffer.cpp
+    checks/host_sync.cpp checks/legacy_stream.cpp checks/other_thread.cpp
+    checks/outside_dependency.cpp checks/pageable_copy.cpp checks/unjoined_stream.cpp
+    checks/wrong_device.cpp
+    discovery/loop.cpp discovery/step_finder.cpp
+    model/argument_heuristics.cpp model/compare.cpp model/cuda_state.cpp model/graphs.cpp
+    model/step_history.cpp model/traced_step.cpp
+    report/finding.cpp report/json.cpp report/suppressions.cpp report/text.cpp
   LIBRARIES stepgraph_trace)
 target_link_libraries(stepgraph_rules PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

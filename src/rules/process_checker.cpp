@@ -192,6 +192,7 @@ void ProcessChecker::judge_capture(TracedStep& step, const Event& end) {
   follow_streams(step, cuda_state_);
   Findings found;
   check(step, found);
+  if (settings_.same_body && !step.failed) check_lost_events(step, found);
   if (step.failed) {
     ++counts_.failed_captures;
     if (!found.has_error()) report_failure(step, end, found);
@@ -245,7 +246,9 @@ StepCounts ProcessChecker::counts() const {
   return counts;
 }
 
-bool ProcessChecker::captures() const { return counts_.failed_captures > 0 || graphs_.replays() > 0; }
+bool ProcessChecker::captures() const {
+  return counts_.failed_captures > 0 || graphs_.replays() > 0;
+}
 
 bool ProcessChecker::has_enough() const {
   return settings_.max_steps > 0 &&

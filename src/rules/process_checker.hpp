@@ -5,10 +5,10 @@
 #include <map>
 #include <string>
 
-#include "rules/report/finding.hpp"
 #include "rules/model/graphs.hpp"
 #include "rules/model/step_history.hpp"
 #include "rules/model/traced_step.hpp"
+#include "rules/report/finding.hpp"
 
 namespace stepgraph::rules {
 

@@ -7,8 +7,8 @@
 #include <optional>
 #include <set>
 
-#include "rules/process_checker.hpp"
 #include "rules/discovery/step_finder.hpp"
+#include "rules/process_checker.hpp"
 
 namespace stepgraph::rules {
 

@@ -1,9 +1,10 @@
 stepgraph_add_layer(step
   SOURCES
-    validate/audit.cpp capture/branch.cu launcher.cpp failure.cpp frame.cpp validate/inspection.cpp interruption.cpp key.cpp
-    mode.cpp rank_agreement.cpp pass.cpp profile.cpp step_impl.cpp validate/saved_state.cpp validate/scopes.cpp
-    validate/stack_addresses.cpp step.cpp capture/stopwatch.cu validate/validator.cpp variant.cpp validate/verifier.cpp wiring.cpp
-    validate/call_watch.cpp
+    body_call.cpp failure.cpp frame.cpp interruption.cpp key.cpp launcher.cpp mode.cpp phase.cpp
+    profile.cpp rank_agreement.cpp step.cpp step_impl.cpp variant.cpp
+    capture/branch.cu capture/reorder.cpp capture/stopwatch.cu capture/uploads.cpp
+    validate/audit.cpp validate/call_watch.cpp validate/inspection.cpp validate/saved_state.cpp
+    validate/scopes.cpp validate/stack_addresses.cpp validate/validator.cpp validate/verifier.cpp
   LIBRARIES stepgraph_graph_reader stepgraph_record stepgraph_rules stepgraph_tensor ${CMAKE_DL_LIBS})
 
 # The one target that programs link.

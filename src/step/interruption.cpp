@@ -1,6 +1,5 @@
 #include "step/interruption.hpp"
 
-#include "cuda/at_exit.hpp"
 #include "memory/frame/body_run.hpp"
 #include "record/watch.hpp"
 #include "stepgraph/error.hpp"
@@ -53,10 +52,9 @@ Flow Interruption::run(Device& device, std::int64_t iteration) const {
     lent.tensors.push_back(TensorInternals::make(
         std::make_shared<LentStorage>(name, address, bytes, loan), dtype, shape));
   }
-  const Body::Suspended outside_body;
+  const BodyRun::Suspended outside_body{device};
   const record::Mute mute;
-  const cuda::AtExit leave{[&] { device.set_in_break(false); }};
-  device.set_in_break(true);
+  const Device::InBreak in_break{device};
   const Flow flow = (*action_)(lent);
   cuda::check_last_error("run all of a Break's CUDA calls");
   return flow;

@@ -2,16 +2,18 @@
 
 #include <algorithm>
 
+#include "cuda/at_exit.hpp"
 #include "cuda/graph.hpp"
-#include "step/pass.hpp"
-#include "step/wiring.hpp"
+#include "step/body_call.hpp"
+#include "step/capture/reorder.hpp"
 
 namespace stepgraph::detail {
 namespace {
 
-void wait_for_device() {
+void run_unwatched(const std::function<void()>& work) {
   const record::Mute mute;
-  cuda::check(cudaDeviceSynchronize(), "finish earlier work");
+  const record::Allow wait{rules::Rule::host_sync};  // For stepgraph-check.
+  work();
 }
 
 /// Otherwise the body would be blamed for it, or it would be lost.
@@ -44,11 +46,24 @@ void Launcher::require_memory(const Recording& recording) {
   require_memory(recording.footprint.used, *recording.arena);
 }
 
-std::shared_ptr<Body> Launcher::make_body(ledger::Reuse reuse, const ledger::Layout* plan) const {
-  return std::make_shared<Body>(device().shared_from_this(), reuse, plan, wait_for_device);
+std::shared_ptr<BodyRun> Launcher::make_body(ledger::Reuse reuse, const ledger::Layout* plan,
+                                             bool collects_declarations) {
+  // In nodes, which take about 80 ns each. Recapture pays it at every iteration.
+  const std::size_t barrier_budget = setup_.mode() == Mode::replay ? 4'000'000 : 4'000;
+  BodyRun::Options options{.memory = {.reuse = reuse,
+                                      .plan = plan,
+                                      .expects_exposure = reuse == ledger::Reuse::eager && exposes_,
+                                      .barrier_budget = barrier_budget,
+                                      .unwatched = run_unwatched},
+                           .state = reinterpret_cast<const StepState*>(setup_.device_state.data()),
+                           .collects_declarations = collects_declarations,
+                           .on_collective = [this](const std::shared_ptr<cuda::Alarm>& group) {
+                             setup_.ranks.add(std::static_pointer_cast<Participant>(group));
+                           }};
+  return std::make_shared<BodyRun>(device().shared_from_this(), std::move(options));
 }
 
-Segment& Launcher::end_segment(Body& body, Recording& recording) {
+Segment& Launcher::end_segment(BodyRun& body, Recording& recording) {
   Segment& segment = recording.segments.emplace_back();
   for (const auto& storage : body.end_segment()) {
     if (auto input = std::dynamic_pointer_cast<Inbound>(storage)) segment.inputs.push_back(input);
@@ -96,37 +111,46 @@ void Launcher::commit(Exchange::Outputs outputs) {
 }
 
 void Launcher::count_iteration(std::span<const Segment> segments) {
-  setup_.progress = Progress::complete;
+  setup_.phase.reach(Progress::complete);
   ++setup_.state.iteration;
   for (const Segment& segment : segments) {
     for (const auto& input : segment.inputs) input->consume();
   }
 }
 
-Recording Launcher::run_on_tickets(ledger::Reuse reuse) {
+Recording Launcher::run_on_tickets(ledger::Reuse reuse, CallWatch* watch) {
   std::vector<std::shared_ptr<Storage>> used;
   for (const auto& last : last_used_) {
     if (auto storage = last.lock()) used.push_back(std::move(storage));
   }
   require_memory(used, uses_arena_ ? 1 : 0);
   require_inputs();
-  const auto body = make_body(reuse, nullptr);
+  // Waiting for these now, and not after the body, leaves a missed deadline with nothing lost.
+  for (const auto& last : last_outputs_) {
+    if (const auto output = last.lock()) output->make_room();
+  }
+  exchange().prepare_for_body();
+  const auto body = make_body(reuse, nullptr, false);
   Recording recording;
+  exchange().begin_iteration();
   begin_ticket();
-  setup_.progress = Progress::partial;
+  setup_.phase.reach(Progress::partial);
   try {
-    const Body::Running running{*body};
+    const BodyRun::Running running{*body};
     const auto finish_segment = [&] {
       const Segment& segment = end_segment(*body, recording);
       end_ticket(reuse == ledger::Reuse::never ? Exchange::Outputs{} : segment.outputs);
     };
-    const Flow flow = Pass{setup_, key_, *body, recording.annotations}.run([&](const auto& stop) {
+    const auto on_break = [&](const Interruption& stop) {
       has_breaks_ = true;
       finish_segment();
+      if (watch != nullptr) watch->begin_break();
       const Flow next = interrupt(stop);
+      if (watch != nullptr) watch->end_break();
       if (next == Flow::proceed) begin_ticket();
       return next;
-    });
+    };
+    const Flow flow = BodyCall{setup_, key_, on_break}.run(*body);
     if (flow == Flow::proceed) finish_segment();
     recording.footprint = body->finish();
   } catch (...) {
@@ -139,10 +163,12 @@ Recording Launcher::run_on_tickets(ledger::Reuse reuse) {
   return recording;
 }
 
-ledger::Layout Launcher::run_eagerly() {
-  Recording recording = run_on_tickets(ledger::Reuse::eager);
+ledger::Layout Launcher::run_eagerly(CallWatch* watch) {
+  Recording recording = run_on_tickets(ledger::Reuse::eager, watch);
   count_iteration(recording.segments);
   last_used_.assign(recording.footprint.used.begin(), recording.footprint.used.end());
+  last_outputs_.assign(recording.segments[0].outputs.begin(), recording.segments[0].outputs.end());
+  exposes_ = recording.footprint.layout.has_exposed;
   uses_arena_ = recording.footprint.layout.placement.bytes > 0;
   return std::move(recording.footprint.layout);
 }
@@ -153,10 +179,27 @@ void Launcher::deliver() {
   end_ticket({});
 }
 
-void Launcher::rehearse() { run_on_tickets(ledger::Reuse::never); }
+void Launcher::rehearse() { run_on_tickets(ledger::Reuse::never, nullptr); }
 
 Recording Launcher::capture(const ledger::Layout* plan, plan::Order order) {
   require_no_earlier_error();
+  if (setup_.mode() != Mode::recapture) {
+    Recording recording = capture_body(plan, order != plan::Order::as_written);
+    if (order != plan::Order::as_written) {
+      reorder(recording.graph(), order, setup_.options.reordering.early_starts);
+    }
+    return recording;
+  }
+  exchange().prepare_for_body();
+  // A first capture that is validated has CUPTI attached anyway.
+  uploads_.begin(!has_launched_graph_ && setup_.options.validation.enabled);
+  const cuda::AtExit stop_listening{[this] { uploads_.end(); }};
+  Recording recording = capture_body(plan, false);
+  uploads_.stage(recording, exchange());
+  return recording;
+}
+
+Recording Launcher::capture_body(const ledger::Layout* plan, bool collects_declarations) {
   if (!captured_chunks_) {
     std::uint64_t chunks = 0;
     for (const auto& known : known_inputs_) {
@@ -165,38 +208,37 @@ Recording Launcher::capture(const ledger::Layout* plan, plan::Order order) {
     captured_chunks_ = std::max(chunks, exchange().posted_chunks());
   }
   const std::uint64_t chunks = *captured_chunks_;
-  const auto body = make_body(ledger::Reuse::captured, plan);
-  const Declarations* declared =
-      order != plan::Order::as_written ? &body->collect_declarations() : nullptr;
+  const auto body = make_body(ledger::Reuse::captured, plan, collects_declarations);
   Recording recording;
   std::optional<cuda::Capture> capture;
   const auto begin_graph = [&] {
     capture.emplace(device().stream());
+    body->begin_segment();
     enqueue_begin(chunks);
   };
   const auto end_graph = [&]() -> Segment& {
     Segment& segment = end_segment(*body, recording);
     exchange().enqueue_end(segment.outputs);
     segment.graph = capture->finish();  // NOLINT(bugprone-unchecked-optional-access): it began.
-    body->order_reuse(segment.graph.get());
-    if (declared != nullptr) {
-      reorder(segment.graph.get(), *declared, order, setup_.options.reordering.early_starts);
-    }
     return segment;
   };
 
   begin_graph();
-  const Body::Running running{*body};
-  Pass pass{setup_, key_, *body, recording.annotations};
-  pass.run([&](Interruption stop) {
+  const BodyRun::Running running{*body};
+  const cuda::Nodes at_start = cuda::capture_state(device().stream()).frontier;
+  const auto on_break = [&](Interruption stop) {
     has_breaks_ = true;
     end_graph().then = std::move(stop);
     begin_graph();
     return Flow::proceed;
-  });
-  recording.is_empty = recording.segments.empty() && pass.position().nodes == 1;
+  };
+  BodyCall{setup_, key_, on_break}.run(*body);
+  body->join_forks();
+  recording.is_empty =
+      recording.segments.empty() && cuda::capture_state(device().stream()).frontier == at_start;
   end_graph();
   recording.footprint = body->finish();
+  recording.needs_inspection = recording.footprint.notes.has_work_beside_branch;
   recording.arena = device().pool().claim_arena(recording.footprint.layout.placement.bytes);
   checked_epoch_ = 0;  // This graph may reach memory that the last one did not.
   return recording;
@@ -206,6 +248,8 @@ void Launcher::launch(const Executable& executable, const Recording& recording,
                       const std::function<bool()>& counts) {
   require_inputs();
   require_memory(recording);
+  exchange().begin_iteration();
+  has_launched_graph_ = true;
   std::size_t done = 0;
   for (const Segment& segment : recording.segments) {
     for (const auto& input : segment.inputs) input->require_ready();
@@ -219,7 +263,8 @@ void Launcher::launch(const Executable& executable, const Recording& recording,
       throw;
     }
     commit(segment.outputs);
-    setup_.progress = Progress::partial;
+    if (recording.reads_host_buffers) exchange().hold_host_buffers();
+    setup_.phase.reach(Progress::partial);
     const std::optional<Interruption>& then = segment.then;
     if (then && interrupt(*then) == Flow::skip_rest) break;
   }

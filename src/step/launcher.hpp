@@ -5,8 +5,10 @@
 #include <span>
 #include <vector>
 
-#include "step/step_setup.hpp"
 #include "step/capture/recording.hpp"
+#include "step/capture/uploads.hpp"
+#include "step/step_setup.hpp"
+#include "step/validate/call_watch.hpp"
 
 namespace stepgraph::detail {
 
@@ -27,8 +29,8 @@ class Launcher {
   /// Throws if the graph's memory is paused, or has lost its contents.
   void require_memory(const Recording& recording);
 
-  /// Runs the iteration, and returns where its temporaries were.
-  ledger::Layout run_eagerly();
+  /// Runs the iteration, and returns where its temporaries were. `watch` may be null.
+  ledger::Layout run_eagerly(CallWatch* watch);
   /// Runs nothing. Temporaries follow `plan`, which may be null.
   Recording capture(const ledger::Layout* plan, plan::Order order);
   /// If `counts` is given, it is called after the launch, and says whether that was an iteration.
@@ -47,9 +49,11 @@ class Launcher {
 
  private:
   Exchange& exchange() const { return *setup_.exchange; }
-  std::shared_ptr<Body> make_body(ledger::Reuse reuse, const ledger::Layout* plan) const;
-  Recording run_on_tickets(ledger::Reuse reuse);
-  Segment& end_segment(Body& body, Recording& recording);
+  std::shared_ptr<BodyRun> make_body(ledger::Reuse reuse, const ledger::Layout* plan,
+                                     bool collects_declarations);
+  Recording run_on_tickets(ledger::Reuse reuse, CallWatch* watch);
+  Recording capture_body(const ledger::Layout* plan, bool collects_declarations);
+  Segment& end_segment(BodyRun& body, Recording& recording);
   Flow interrupt(const Interruption& interruption);
   void enqueue_begin(std::uint64_t chunks);
   void begin_ticket();
@@ -69,7 +73,11 @@ class Launcher {
   /// What the body has used before, so that a problem is found while nothing has run yet.
   std::vector<std::weak_ptr<Inbound>> known_inputs_;
   std::vector<std::weak_ptr<Storage>> last_used_;
+  std::vector<std::weak_ptr<Outbound>> last_outputs_;
+  Uploads uploads_;
   bool uses_arena_ = false;
+  bool exposes_ = false;
+  bool has_launched_graph_ = false;
   bool has_breaks_ = false;
 };
 

@@ -9,11 +9,15 @@
 #include "step/mode.hpp"
 #include "step/range.hpp"
 #include "step/validate/scopes.hpp"
-#include "step/wiring.hpp"
 #include "tensor/internals.hpp"
 
-namespace stepgraph::detail {
+namespace stepgraph {
+
+using namespace detail;
+
 namespace {
+
+using Standing = StepPhase::Standing;
 
 StepOptions completed(StepOptions options) {
   if (options.warm_up < 0 || options.validation.audit_every < 0) {
@@ -31,80 +35,70 @@ Tensor<std::int64_t> make_device_state(Exchange& exchange) {
                             {sizeof(StepState) / sizeof(std::int64_t)})};
 }
 
-const Extent& extent_of(const Recording& recording) {
-  if (recording.extent) return *recording.extent;
-  Extent extent{.arena_bound_bytes = plan::peak_bytes(recording.footprint.layout.lifetimes)};
-  for (const Segment& segment : recording.segments) {
-    const Wiring wiring{segment.graph.get()};
-    extent.nodes += wiring.nodes.size();
-    extent.longest_chain += plan::longest_chain(wiring.parents).size();
-  }
-  return recording.extent.emplace(extent);
-}
-
 }  // namespace
 
-Runner::Runner(const std::shared_ptr<Exchange>& exchange, Step::Body body,
-               const StepOptions& options)
+Step::Impl::Impl(const std::shared_ptr<Exchange>& exchange, Step::Body body,
+                 const StepOptions& options)
     : setup_{.exchange = exchange,
-            .body = std::move(body),
-            .options = completed(options),
-            .name = exchange->waiter().intern(options.name),
-            .state = {.seed = options.seed.value_or(exchange->number_step())},
-            .device_state = make_device_state(*exchange),
-            .ranks = RankAgreement{[this] { release(); }}} {}
+             .body = std::move(body),
+             .options = completed(options),
+             .name = exchange->waiter().intern(options.name),
+             .state = {.seed = options.seed.value_or(exchange->number_step())},
+             .device_state = make_device_state(*exchange),
+             .ranks = RankAgreement{[this] { release(); }}} {}
 
-Runner::~Runner() {
+Step::Impl::~Impl() {
   variants_.clear();
+  device().release_after_work(nullptr);  // Its iterations have ended, so their owners may go.
   if (setup_.ranks.empty()) return;
   const std::lock_guard turn{device().turn()};
   setup_.ranks.clear();
 }
 
-void Runner::release() noexcept {
+void Step::Impl::release() noexcept {
   variants_.clear();
-  released_ = true;
+  setup_.phase.release();
 }
 
-void Runner::require_idle(const char* call) const {
+void Step::Impl::require_idle(const char* call) const {
   device().require_outside_break(call);
-  if (running_) throw UsageError{fmt::format("a hook of '{}' cannot call its {}", name(), call)};
+  if (setup_.phase.standing() == Standing::running)
+    throw UsageError{fmt::format("a hook of '{}' cannot call its {}", name(), call)};
 }
 
 template <class Work>
-void Runner::attempt(const char* call, const Work& work) {
+void Step::Impl::attempt(const char* call, const Work& work) {
   require_idle(call);
-  if (released_) {
+  if (setup_.phase.standing() == Standing::released) {
     throw UsageError{fmt::format(
         "'{}' used a Communicator that is gone; reset() it if its body has another now", name())};
   }
-  if (broken_) {
+  if (setup_.phase.standing() == Standing::broken) {
     UsageError refusal{fmt::format("'{}' failed in the middle of an iteration", name())};
     refusal.set_progress(Progress::partial, ": restore a sound state, then call reset()");
     throw UsageError{refusal};
   }
   const std::int64_t iteration = state().iteration;
   const record::Mute mute;
-  running_ = true;
-  setup_.progress = Progress::none;
+  setup_.phase.begin();
   try {
     if (cuda::is_capturing(device().stream())) {
       throw UsageError{"the Context's stream is being captured by other code"};
     }
     device().waiter().poll();
     setup_.exchange->make_room({});
+    device().release_finished();
     check_forbidden_sync();
     work();
-    running_ = false;
+    setup_.phase.end(false);
   } catch (...) {
-    running_ = false;
-    broken_ = setup_.progress == Progress::partial;
-    if (broken_) setup_.ranks.fail(current_message());
-    rethrow_from_step(name(), iteration, setup_.progress);
+    setup_.phase.end(true);
+    if (setup_.phase.standing() == Standing::broken) setup_.ranks.fail(current_message());
+    rethrow_from_step(name(), iteration, setup_.phase.progress());
   }
 }
 
-Variant& Runner::select(const Key& key) {
+Variant& Step::Impl::select(const Key& key) {
   const auto known = std::ranges::find(variants_, key, &Variant::key);
   if (known != variants_.end()) {
     variants_.splice(variants_.begin(), variants_, known);
@@ -123,7 +117,7 @@ Variant& Runner::select(const Key& key) {
   return variants_.emplace_front(setup_, key);
 }
 
-void Runner::run(const Key& key) {
+void Step::Impl::run(const Key& key) {
   attempt("run()", [&] {
     const NvtxRange range{name().c_str()};
     select(key).run();
@@ -131,14 +125,14 @@ void Runner::run(const Key& key) {
   });
 }
 
-void Runner::audit() {
-  if (setup_.mode != Mode::replay || variants_.empty()) return;
+void Step::Impl::audit() {
+  if (mode() != Mode::replay || variants_.empty()) return;
   attempt("audit()", [this] {
     for (Variant& variant : variants_) variant.audit();
   });
 }
 
-void Runner::verify(double tolerance, const Key& key) {
+void Step::Impl::verify(double tolerance, const Key& key) {
   attempt("verify()", [&] {
     const NvtxRange range{"stepgraph verify"};
     select(key).verify(tolerance);
@@ -146,7 +140,7 @@ void Runner::verify(double tolerance, const Key& key) {
   });
 }
 
-Profile Runner::profile(const Key& key) {
+Profile Step::Impl::profile(const Key& key) {
   Profile result;
   attempt("profile()", [&] {
     const NvtxRange range{"stepgraph profile"};
@@ -156,7 +150,7 @@ Profile Runner::profile(const Key& key) {
   return result;
 }
 
-void Runner::after_iteration() {
+void Step::Impl::after_iteration() {
   try {
     device().pool().snapshot_after(state().iteration);
   } catch (const Error& error) {
@@ -164,33 +158,36 @@ void Runner::after_iteration() {
   }
 }
 
-void Runner::reset() {
+void Step::Impl::reset() {
   require_idle("reset()");
   const record::Mute mute;
   for (const Variant& variant : variants_) variant.wait();
   variants_.clear();
-  setup_.mode = setup_.options.mode;
-  broken_ = released_ = false;
+  setup_.phase.reset();
   device().pool().trim_arena();
 }
 
-const Recording& Runner::recording() const {
+const Recording& Step::Impl::recording() const {
   const Recording* last = variants_.empty() ? nullptr : variants_.front().recording();
   if (last == nullptr) throw UsageError{fmt::format("'{}' has no graph yet", name())};
   return *last;
 }
 
-StepStats Runner::stats() const {
+StepStats Step::Impl::stats() const {
   StepStats result = setup_.stats;
   result.variants = variants_.size();
   if (variants_.empty() || variants_.front().recording() == nullptr) return result;
-  const Extent& extent = extent_of(recording());
+  if (!recording().extent) {
+    recording().extent = plan::extent_of(recording().graph().model);
+    recording().arena_bound_bytes = plan::peak_bytes(recording().footprint.layout.lifetimes);
+  }
+  const plan::Extent extent = recording().extent.value_or(plan::Extent{});
   result.segments = recording().segments.size();
   result.nodes = extent.nodes;
   result.longest_chain = extent.longest_chain;
   result.arena_bytes = recording().footprint.layout.placement.bytes;
-  result.arena_bound_bytes = extent.arena_bound_bytes;
+  result.arena_bound_bytes = recording().arena_bound_bytes;
   return result;
 }
 
-}  // namespace stepgraph::detail
+}  // namespace stepgraph

@@ -4,16 +4,17 @@
 
 #include "step/variant.hpp"
 
-namespace stepgraph::detail {
+namespace stepgraph {
 
-/// The state of a Step: its variants, and whether it may run. Calls need the device's turn, and the
+/// The state of a Step: its variants, and what they share. Calls need the device's turn, and the
 /// device to be current.
-class Runner {
+class Step::Impl {
  public:
-  Runner(const std::shared_ptr<Exchange>& exchange, Step::Body body, const StepOptions& options);
-  Runner(const Runner&) = delete;
-  Runner& operator=(const Runner&) = delete;
-  ~Runner();
+  Impl(const std::shared_ptr<detail::Exchange>& exchange, Step::Body body,
+       const StepOptions& options);
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+  ~Impl();
 
   void run(const Key& key);
   void audit();
@@ -21,28 +22,25 @@ class Runner {
   Profile profile(const Key& key);
   void reset();
 
-  Device& device() const { return setup_.device(); }
+  detail::Device& device() const { return setup_.device(); }
   StepState& state() { return setup_.state; }
   const std::string& name() const { return setup_.options.name; }
-  Mode mode() const { return setup_.mode; }
+  Mode mode() const { return setup_.mode(); }
   StepStats stats() const;
   /// That of the variant which ran last. Throws UsageError if it has none.
-  const Recording& recording() const;
+  const detail::Recording& recording() const;
 
  private:
   /// Runs `work`, and has whatever it throws state how far the iteration got.
   template <class Work>
   void attempt(const char* call, const Work& work);
   void require_idle(const char* call) const;
-  Variant& select(const Key& key);
+  detail::Variant& select(const Key& key);
   void after_iteration();
   void release() noexcept;
 
-  StepSetup setup_;
-  std::list<Variant> variants_;  // The one that ran last comes first.
-  bool running_ = false;
-  bool broken_ = false;
-  bool released_ = false;
+  detail::StepSetup setup_;
+  std::list<detail::Variant> variants_;  // The one that ran last comes first.
 };
 
-}  // namespace stepgraph::detail
+}  // namespace stepgraph

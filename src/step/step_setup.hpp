@@ -4,6 +4,7 @@
 
 #include "ledger/frame_book.hpp"
 #include "plan/schedule.hpp"
+#include "step/phase.hpp"
 #include "step/rank_agreement.hpp"
 #include "stepgraph/step.hpp"
 #include "tensor/ports/exchange.hpp"
@@ -19,16 +20,15 @@ struct StepSetup {
   StepState state;
   Tensor<std::int64_t> device_state;
   RankAgreement ranks;
-  Mode mode = options.mode;  ///< The one in force.
-  /// How much of the current attempt at an iteration has reached the device.
-  Progress progress = Progress::none;
+  StepPhase phase{options};
   StepStats stats{};
   bool is_profiling = false;
 
   Device& device() const { return exchange->device(); }
+  Mode mode() const { return phase.mode(); }
   /// Recapture is bound by the host, so it would only lose by reordering.
   plan::Order order() const {
-    const bool reorders = options.reordering.enabled && mode == Mode::replay;
+    const bool reorders = options.reordering.enabled && mode() == Mode::replay;
     return reorders ? plan::Order::by_data : plan::Order::as_written;
   }
   ledger::Layout planned(const ledger::Layout& layout) const {

@@ -3,13 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 
 #include "cuda/at_exit.hpp"
 #include "cuda/graph.hpp"
+#include "step/capture/stopwatch.hpp"
 #include "step/failure.hpp"
 #include "step/range.hpp"
-#include "step/capture/stopwatch.hpp"
 #include "step/validate/verifier.hpp"
 
 namespace stepgraph::detail {
@@ -19,18 +20,13 @@ using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) { return Seconds{Clock::now() - start}.count(); }
 
-bool has_work_beside_branch(const Recording& recording) {
-  return std::ranges::any_of(recording.annotations.graphs, [](const auto& graph) {
-    return !graph.second.beside_branches.empty();
-  });
-}
-
 }  // namespace
 
 Variant::Variant(StepSetup& setup, const Key& key)
     : setup_{setup},
       launcher_{setup, key},
-      validator_{setup.options, setup.device(), setup.options.on_warning} {}
+      validator_{setup.options, setup.device(), setup.options.on_warning},
+      phase_{setup.options} {}
 
 Variant::~Variant() { device().waiter().outlast(launcher_.launched()); }
 
@@ -50,72 +46,70 @@ void Variant::announce(const char* verb) {
 
 template <class Work>
 void Variant::guard_capture(const Work& work) {
-  const AuditSchedule schedule = validator_.schedule();
-  const bool had_graph = has_graph();
+  const VariantPhase before = phase_;
   try {
     work();
   } catch (...) {
-    if (!has_graph()) drop_graph();
+    if (executable_.empty()) drop_graph();
     trim_arena_quietly();
-    if (!setup_.options.fall_back_to_eager || setup_.progress != Progress::none ||
-        !current_is<CaptureError>()) {
+    if (validator_.has_escaped_on_helper()) setup_.phase.reach(Progress::partial);
+    if (setup_.phase.after_failed_capture(current_is<CaptureError>()) == Reaction::raise) {
       setup_.ranks.settle_failure(current_message());
       throw;
     }
     fall_back(current_message(), true);
   }
-  settle_with_ranks(schedule, had_graph);
+  settle_with_ranks(before);
 }
 
-void Variant::settle_with_ranks(const AuditSchedule& schedule, bool had_graph) {
-  Mode agreed = setup_.mode;
+void Variant::settle_with_ranks(const VariantPhase& before) {
+  Reaction reaction = Reaction::go_on;
   try {
-    agreed = setup_.ranks.settle(setup_.mode);
-  } catch (...) {  // Leaves this rank where the one that failed is, so that both can try again.
-    validator_.schedule() = schedule;
-    had_graph ? validator_.schedule().make_due() : drop_graph();
+    reaction = setup_.phase.after_agreement(setup_.ranks.settle(mode()));
+  } catch (...) {
+    phase_.undo_capture(before);
+    if (!phase_.has_graph()) drop_graph();
     throw;
   }
-  if (agreed == setup_.mode) return;
-  if (agreed == Mode::eager) return fall_back("another rank does", true);
-  setup_.mode = agreed;
+  if (reaction == Reaction::fall_back) fall_back("another rank does", true);
+  if (reaction != Reaction::recapture) return;
   setup_.options.on_warning(fmt::format(
       "'{}' is captured at every iteration from now on: another rank's is", setup_.options.name));
 }
 
 void Variant::run() {
-  if (setup_.mode == Mode::eager || warm_ups_done_ < setup_.options.warm_up) {
-    launcher_.require_inputs();
-    announce(setup_.mode == Mode::eager ? "eagerly runs" : "warms up");
-  } else if (!has_graph() || setup_.mode == Mode::recapture) {
+  const Phase phase = phase_.next(mode());
+  // Ranks that replay a step with one variant cannot differ, so they are spared an agreement.
+  if (phase != Phase::replay || key().size() > 0) {
+    constexpr std::array verbs{"eagerly runs", "warms up", "captures",
+                               "captures",     "audits",   "replays"};
     launcher_.require_inputs();  // Before the body's host code can advance anything.
-    announce("captures");
-    guard_capture([this] { has_graph() ? recapture() : capture_first(); });
-  } else if (validator_.schedule().is_due()) {
-    launcher_.require_inputs();
-    announce("audits");
+    announce(verbs.at(static_cast<std::size_t>(phase)));
+  }
+  if (phase == Phase::warm_up) return warm_up();
+  if (phase == Phase::first_capture) guard_capture([this] { capture_first(); });
+  if (phase == Phase::recapture) guard_capture([this] { recapture(); });
+  if (phase == Phase::audit) {
     std::optional<Recording> fresh;
     guard_capture([&] { fresh = audit_graph(); });
-    if (fresh && setup_.mode == Mode::recapture && !refuse_recapture(true)) {
-      install(std::move(*fresh));
-    }
-  } else if (key().size() > 0) {
-    launcher_.require_inputs();
-    announce("replays");
+    if (fresh && mode() == Mode::recapture && !refuse_recapture(true)) install(std::move(*fresh));
   }
-  if (setup_.mode == Mode::eager) drop_graph();  // Another variant may have fallen back.
-  has_graph() ? replay(executable_, live()) : run_eagerly();
+  if (mode() != Mode::eager) return replay(executable_, live());
+  drop_graph();  // Another variant may have fallen back.
+  const NvtxRange range{"stepgraph eager"};
+  launcher_.run_eagerly(nullptr);
+  ++setup_.stats.eager_runs;
 }
 
 void Variant::audit() {
-  if (setup_.mode != Mode::replay || !has_graph()) return;
+  if (mode() != Mode::replay || !phase_.has_graph()) return;
   announce("audits");
   guard_capture([this] { audit_graph(); });
 }
 
 void Variant::verify(double tolerance) {
   announce("verifies");
-  const bool replays = setup_.mode == Mode::replay && has_graph();
+  const bool replays = mode() == Mode::replay && phase_.has_graph();
   const cuda::AtExit trim{[this] { trim_arena_quietly(); }};
   try {
     verify_iteration({.launcher = launcher_,
@@ -128,11 +122,11 @@ void Variant::verify(double tolerance) {
     setup_.ranks.fail(current_message());  // The others may have counted the iteration.
     throw;
   }
-  if (replays) validator_.passed_audit(setup_.state.iteration - 1);
+  if (replays) phase_.pass_audit(setup_.state.iteration - 1);
 }
 
 Profile Variant::profile() {
-  if (setup_.mode != Mode::replay || !has_graph() || launcher_.has_breaks()) {
+  if (mode() != Mode::replay || !phase_.has_graph() || launcher_.has_breaks()) {
     throw UsageError{"profile() needs a step that is replaying its graph, and has no Break"};
   }
   launcher_.require_inputs();
@@ -141,7 +135,7 @@ Profile Variant::profile() {
   const cuda::AtExit stop{[this] { setup_.is_profiling = false; }};
   std::optional<Recording> fresh;
   guard_capture([&] { fresh = audit_graph(); });
-  if (!fresh || setup_.mode == Mode::eager) throw UsageError{"the step has no graph to profile now"};
+  if (!fresh || mode() == Mode::eager) throw UsageError{"the step has no graph to profile now"};
   Stopwatch stopwatch{*fresh, *setup_.exchange};
   const Executable timed = instantiate(*fresh, device().stream());
   replay(timed, *fresh);
@@ -149,20 +143,18 @@ Profile Variant::profile() {
   return stopwatch.read(device().stream());
 }
 
-void Variant::run_eagerly() {
-  const NvtxRange range{setup_.mode == Mode::eager ? "stepgraph eager" : "stepgraph warm-up"};
-  if (setup_.mode == Mode::eager) {
-    launcher_.run_eagerly();
-  } else if (validator_.watches_warm_up(warm_ups_done_)) {
+void Variant::warm_up() {
+  const NvtxRange range{"stepgraph warm-up"};
+  if (phase_.watches_warm_up()) {
     CallWatch watch = validator_.watch();
-    warm_up_layout_ = launcher_.run_eagerly();
+    warm_up_layout_ = launcher_.run_eagerly(&watch);
     // Ending CUPTI may wait for the device, and would not notice a lost rank.
     if (!setup_.ranks.empty()) wait();
     validator_.add_warm_up(watch.finish());
   } else {
-    warm_up_layout_ = launcher_.run_eagerly();
+    warm_up_layout_ = launcher_.run_eagerly(nullptr);
   }
-  if (setup_.mode != Mode::eager) ++warm_ups_done_;
+  phase_.count_warm_up();
   ++setup_.stats.eager_runs;
 }
 
@@ -171,7 +163,7 @@ void Variant::replay(const Executable& executable, const Recording& recording) {
   const Hooks& hooks = setup_.options.hooks;
   if (hooks.before_replay) hooks.before_replay();
   launcher_.launch(executable, recording);
-  validator_.schedule().count_iteration();
+  phase_.count_replay();
   ++setup_.stats.replays;
   if (hooks.after_replay) hooks.after_replay();
 }
@@ -181,7 +173,7 @@ void Variant::capture_first() {
   // A capture would run any escaped work for real, and advance the body's host state. So hazards
   // that the warm-up showed are settled first, while a fallback still matches the eager step.
   validator_.set_capture({});
-  Findings early = validator_.judge(setup_.mode);
+  Findings early = validator_.judge(mode());
   if (has_error(early) && !tolerate(std::move(early), false)) return;
 
   if (warm_up_layout_) plan_ = setup_.planned(*warm_up_layout_);
@@ -190,8 +182,7 @@ void Variant::capture_first() {
   try {
     recording = capture_watched();
   } catch (const CaptureError&) {
-    // A capture that was cut short differs from the warm-up, but not as the cause of its failure.
-    Findings causes = validator_.judge(Mode::recapture);
+    Findings causes = validator_.judge(mode(), true);
     if (has_error(causes) && !tolerate(std::move(causes), true)) return;
     throw;
   }
@@ -199,17 +190,18 @@ void Variant::capture_first() {
   // In recapture mode the body may advance host state, so a new plan waits for the next iteration.
   // Ranks must all capture equally often, whichever of them would gain.
   const bool captures_again = replan(recording) || !setup_.ranks.empty();
-  if (captures_again && setup_.mode == Mode::replay && setup_.progress == Progress::none) {
+  if (captures_again && mode() == Mode::replay && setup_.phase.progress() == Progress::none) {
     recording = capture(plan());
     ++setup_.stats.captures;
   }
   read_epoch_ = Pool::epoch();
-  record::GraphRecord graph = validator_.read(recording);
-  Findings findings = validator_.judge(setup_.mode);
-  validator_.inspect(graph, recording, findings);
+  validator_.prepare(recording);
+  Findings findings = validator_.judge(mode());
+  validator_.inspect(recording, mode(), findings);
   if (!tolerate(std::move(findings), true)) return;
   install(std::move(recording));
-  validator_.accept(std::move(graph), setup_.state.iteration);
+  validator_.drop_watched_calls();
+  phase_.pass_audit(setup_.state.iteration);
   device().pool().trim_arena();
 }
 
@@ -218,7 +210,7 @@ Recording Variant::capture_watched() {
   if (!validator_.enabled()) return capture(plan());
   CallWatch watch = validator_.watch();
   const auto testify = [&] {
-    if (validator_.set_capture(watch.finish())) setup_.progress = Progress::partial;
+    if (validator_.set_capture(watch.finish())) setup_.phase.reach(Progress::partial);
   };
   Recording recording;
   try {
@@ -238,15 +230,14 @@ void Variant::recapture() {
   if (refuse_recapture(true)) return;
   replan(recording);
   // Reading a graph takes as long as capturing it, so it is done only now and then.
-  if (validator_.schedule().is_due() || read_epoch_ != Pool::epoch() ||
-      has_work_beside_branch(recording)) {
-    const record::GraphRecord graph = validator_.read(recording);
+  if (phase_.is_audit_due() || read_epoch_ != Pool::epoch() || recording.needs_inspection) {
+    validator_.prepare(recording);
     launcher_.require_memory(recording);
     Findings findings;
-    validator_.inspect(graph, recording, findings);
+    validator_.inspect(recording, mode(), findings);
     if (!tolerate(std::move(findings), true)) return;
     read_epoch_ = Pool::epoch();
-    validator_.passed_audit(setup_.state.iteration);
+    phase_.pass_audit(setup_.state.iteration);
   }
   install(std::move(recording));
 }
@@ -256,23 +247,23 @@ std::optional<Recording> Variant::audit_graph() {
   launcher_.require_memory(live());
   Recording fresh = capture(&live().footprint.layout);
   ++setup_.stats.audits;
-  const record::GraphRecord graph = validator_.read(fresh);
-  Findings findings = validator_.compare(validator_.live(), graph);
+  Findings findings = validator_.compare(live().graph().model, validator_.prepare(fresh));
+  const bool is_same = findings.empty();
   validator_.drop_accepted(findings);
   if (has_error(findings)) {
-    if (setup_.options.validation.on_drift == OnDrift::raise) {
-      validator_.schedule().make_due();
-      throw validator_.drift_error(findings);
+    const DriftError drift = validator_.drift_error(findings, phase_.last_verified());
+    if (setup_.phase.after_drift() == Reaction::raise) {
+      phase_.fail_audit();
+      throw DriftError{drift};
     }
-    setup_.mode = Mode::recapture;
-    setup_.options.on_warning(fmt::format("{}It is captured at every iteration from now on.",
-                                         validator_.drift_error(findings).what()));
+    setup_.options.on_warning(
+        fmt::format("{}It is captured at every iteration from now on.", drift.what()));
     findings.clear();
   }
-  validator_.inspect(graph, fresh, findings);
-  if (has_error(findings)) validator_.schedule().make_due();
+  validator_.inspect(fresh, mode(), findings);
+  if (has_error(findings)) phase_.fail_audit();
   if (!tolerate(std::move(findings), true)) return std::nullopt;
-  validator_.passed_audit(setup_.state.iteration);
+  phase_.pass_audit(setup_.state.iteration, is_same);
   return fresh;
 }
 
@@ -291,6 +282,7 @@ Recording Variant::capture(const ledger::Layout* plan, plan::Order order) {
   for (const Segment& segment : recording.segments) {
     if (hooks.after_capture) hooks.after_capture(segment.graph.get());
   }
+  if (hooks.after_capture) recording.read.reset();  // The hook may have changed the graph.
   return recording;
 }
 
@@ -301,7 +293,7 @@ bool Variant::replan(const Recording& recording) {
   };
   // Shapes may change at every recapture, so there only growth is worth the planner's time.
   const bool has_grown = !plan_ || pages(taken) > pages(*plan_);
-  if (recording.footprint.followed_plan || (setup_.mode == Mode::recapture && !has_grown)) {
+  if (recording.footprint.followed_plan || (mode() == Mode::recapture && !has_grown)) {
     return false;
   }
   plan_ = setup_.planned(taken);
@@ -310,38 +302,46 @@ bool Variant::replan(const Recording& recording) {
 
 void Variant::install(Recording recording) {
   const bool may_update =
-      executable_.size() == 1 && !recording.has_breaks() && recording.annotations.arms.empty();
+      executable_.size() == 1 && !recording.has_breaks() && !recording.has_branches();
   if (!may_update || !cuda::try_update(executable_[0].get(), recording.segments[0].graph.get())) {
     const auto began = Clock::now();
     executable_.clear();  // A failed update may have left it in part changed.
     try {
       executable_ = instantiate(recording, device().stream());
     } catch (...) {
+      drop_graph();
       rethrow_from_capture();
     }
     ++setup_.stats.instantiations;
     setup_.stats.instantiate_seconds = seconds_since(began);
   }
   recording_ = std::move(recording);
+  phase_.set_has_graph(true);
 }
 
 bool Variant::tolerate(Findings findings, bool body_ran) {
-  const std::optional<HazardError> cause = validator_.resolve(std::move(findings));
-  if (!cause) return true;
-  if (setup_.progress != Progress::none) throw HazardError{*cause};
-  fall_back(cause->what(), body_ran);
-  return false;
+  validator_.drop_accepted(findings);
+  if (findings.empty()) return true;
+  const HazardError error = validator_.describe(findings);
+  const OnHazard policy = validator_.policy_for(findings, error);
+  if (policy != OnHazard::warn && validator_.has_escaped_on_helper()) {
+    setup_.phase.reach(Progress::partial);
+  }
+  const Reaction reaction = setup_.phase.after_hazard(policy);
+  if (reaction == Reaction::raise) throw HazardError{error};
+  reaction == Reaction::go_on ? validator_.accept(findings, error)
+                              : fall_back(error.what(), body_ran);
+  return reaction == Reaction::go_on;
 }
 
 bool Variant::refuse_recapture(bool body_ran) {
-  if (setup_.mode != Mode::recapture || !launcher_.has_breaks()) return false;
+  if (!launcher_.has_breaks() || setup_.phase.after_break() == Reaction::go_on) return false;
   fall_back("in recapture mode, the code after a Break would run before it", body_ran);
   return true;
 }
 
 void Variant::fall_back(const std::string& cause, bool body_ran) {
   drop_graph();
-  setup_.mode = Mode::eager;
   setup_.options.on_warning(fmt::format(
       "'{}' runs eagerly from iteration {} on{}: {}", setup_.options.name, setup_.state.iteration,
       body_ran ? ", for which its host code runs twice" : "", cause));
@@ -350,6 +350,7 @@ void Variant::fall_back(const std::string& cause, bool body_ran) {
 void Variant::drop_graph() {
   executable_.clear();
   recording_.reset();
+  phase_.set_has_graph(false);
 }
 
 void Variant::trim_arena_quietly() const noexcept {

@@ -7,8 +7,8 @@
 
 namespace stepgraph::detail {
 
-/// One key of a Step: which phase it is in, and its graph. Calls need the device's turn, and the
-/// device to be current.
+/// One key of a Step: its graph, and the doing of what its phase calls for. Calls need the device's
+/// turn, and the device to be current.
 class Variant {
  public:
   Variant(StepSetup& setup, const Key& key);
@@ -30,7 +30,7 @@ class Variant {
 
  private:
   Device& device() const { return setup_.device(); }
-  bool has_graph() const { return !executable_.empty(); }
+  Mode mode() const { return setup_.mode(); }
   const ledger::Layout* plan() const { return plan_ ? &*plan_ : nullptr; }
   const Recording& live() const;
   /// Has the ranks agree that they all do this now.
@@ -39,9 +39,9 @@ class Variant {
   /// up, and falls back if it may.
   template <class Work>
   void guard_capture(const Work& work);
-  void settle_with_ranks(const AuditSchedule& schedule, bool had_graph);
+  void settle_with_ranks(const VariantPhase& before);
 
-  void run_eagerly();
+  void warm_up();
   void replay(const Executable& executable, const Recording& recording);
 
   void capture_first();
@@ -59,6 +59,7 @@ class Variant {
   bool tolerate(Findings findings, bool body_ran);
   /// Falls back if recapture cannot be right for this body, and says whether it did.
   bool refuse_recapture(bool body_ran);
+  /// Drops the graph, and says why the step runs eagerly from now on.
   void fall_back(const std::string& cause, bool body_ran);
   void drop_graph();
   void trim_arena_quietly() const noexcept;
@@ -66,7 +67,7 @@ class Variant {
   StepSetup& setup_;
   Launcher launcher_;
   Validator validator_;
-  int warm_ups_done_ = 0;
+  VariantPhase phase_;
   std::uint64_t read_epoch_ = 0;
   std::optional<ledger::Layout> warm_up_layout_;
   std::optional<ledger::Layout> plan_;

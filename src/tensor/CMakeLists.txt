@@ -1,6 +1,6 @@
 stepgraph_add_layer(tensor
   SOURCES
-    context.cpp ports/exchange.cpp ports/inbound.cpp ports/outbound.cpp ports/port_storage.cpp ports/ports.cpp
-    queue.cpp shape.cpp tensor.cpp
-    elementwise.cu ports/exchange_kernels.cu reduce.cu scan.cu sort.cu
+    context.cpp elementwise.cu queue.cpp reduce.cu scan.cu shape.cpp sort.cu tensor.cpp
+    ports/exchange.cpp ports/exchange_kernels.cu ports/inbound.cpp ports/outbound.cpp
+    ports/port_storage.cpp ports/ports.cpp ports/staging.cpp
   LIBRARIES stepgraph_memory)

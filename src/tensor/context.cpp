@@ -5,8 +5,8 @@
 #include <cstdlib>
 
 #include "stepgraph/error.hpp"
-#include "tensor/ports/exchange.hpp"
 #include "tensor/internals.hpp"
+#include "tensor/ports/exchange.hpp"
 
 namespace stepgraph {
 namespace {
@@ -44,9 +44,9 @@ Context::Context(int device) : Context{on_device(device)} {}
 Context::Context(const ContextOptions& options) : Context{open_device(options)} {}
 
 Context::Context(std::shared_ptr<detail::Device> device)
-    : Queue{device->ordinal(), device->stream()}, state_{std::move(device)} {}
+    : Queue{*device, nullptr, device->stream()}, state_{std::move(device)} {}
 
-void Context::lock() { state_->turn().lock(); }
+void Context::lock() { state_->take(state_->turn(), "work for a Context"); }
 
 void Context::unlock() noexcept { state_->turn().unlock(); }
 
@@ -64,6 +64,7 @@ AnyTensor Context::allocate(DType dtype, const Shape& shape, const Label& label)
 void Context::synchronize() {
   const HostCall scope{*state_, "Context::synchronize"};
   state_->waiter().wait_for_stream();
+  state_->release_finished();
 }
 
 void Context::upload_bytes(const AnyTensor& to, const void* from, std::size_t count) {
@@ -92,9 +93,24 @@ void Context::register_view(const AnyTensor& tensor) {
   state_->registered()[tensor.data()] = TensorInternals::storage(tensor).shared_from_this();
 }
 
+void Context::register_scratch(const void* memory, std::size_t bytes) {
+  const HostCall scope{*state_, "Context::register_scratch"};
+  const auto address = reinterpret_cast<std::uintptr_t>(memory);
+  detail::Device::Scratch scratch{bytes, std::nullopt};
+  if (const auto tensor = state_->pool().storage_at(address)) {
+    if (bytes > 0 && state_->pool().storage_at(address + bytes - 1) != tensor) {
+      throw UsageError{fmt::format("{} bytes of scratch reach past {}", bytes, tensor->describe())};
+    }
+    scratch.tensor = tensor;
+  } else {
+    view(const_cast<void*>(memory), DType::byte, {bytes});  // Throws unless a kernel can reach it.
+  }
+  state_->scratch()[memory] = scratch;
+}
+
 void Context::unregister_memory(const void* memory) {
   const HostCall scope{*state_, "Context::unregister_memory"};
-  if (state_->registered().erase(memory) == 0) {
+  if (state_->registered().erase(memory) + state_->scratch().erase(memory) == 0) {
     throw UsageError{fmt::format("no memory is registered at {}", memory)};
   }
 }
@@ -103,13 +119,15 @@ MemoryStats Context::memory() const { return state_->pool().stats(); }
 
 void Context::release_unused() {
   const HostCall scope{*state_, "Context::release_unused"};
+  synchronize();
+  if (exchange_) exchange_->staging().release_unused();
   state_->pool().release_unused();
 }
 
 std::vector<std::string> Context::tags() const { return state_->pool().tags(); }
 
 void Context::pause(const std::string& tag, Contents contents) {
-  const HostCall scope{*state_, "Context::pause"};
+  const HostCall scope{*state_, "Context::pause", HostCall::When::between_iterations};
   state_->require_outside_break("Context::pause");
   state_->pool().pause(tag, contents);
 }

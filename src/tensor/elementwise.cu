@@ -114,7 +114,7 @@ void iota(Queue& queue, const AnyTensor& to, const void* wide_first, const void*
 void copy(Queue& queue, const AnyTensor& to, const AnyTensor& from) {
   require_matching("copy", to, from);
   if (to.size() == 0) return;
-  queue.call({from}, {to}, [&](cudaStream_t stream) {
+  QueueInternals::call(queue, {from}, {to}, [&](cudaStream_t stream) {
     cuda::check(cudaMemcpyAsync(to.data(), from.data(), to.bytes(), cudaMemcpyDefault, stream),
                 "copy a tensor");
   });

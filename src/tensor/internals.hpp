@@ -22,6 +22,15 @@ struct TensorInternals {
   static void rewritten(const AnyTensor& tensor) { storage(tensor).rewritten(part(tensor)); }
 };
 
+struct QueueInternals {
+  /// `Queue::call`, for work that uses the addresses that it takes on the given stream alone.
+  template <class Work>
+  static void call(Queue& queue, std::initializer_list<AnyTensor> reads,
+                   std::initializer_list<AnyTensor> writes, const Work& work) {
+    queue.call_as(detail::Operation::own_call, reads, writes, work);
+  }
+};
+
 struct ContextInternals {
   static const std::shared_ptr<detail::Device>& device(const Context& context) {
     return context.state_;

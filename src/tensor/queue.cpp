@@ -8,20 +8,26 @@
 
 namespace stepgraph {
 
+using detail::BodyRun;
+
+Queue::Queue(detail::Device& home, BodyRun* body, cudaStream_t stream)
+    : device_{home.ordinal()}, stream_{stream}, home_{&home}, body_{body} {}
+
 Queue::Call::Call(Queue& queue, detail::Operation kind) : queue_{queue} {
   queue.require_open();
   queue.lock();
   try {
     switched_device_ = cuda::enter_device(queue.device_);
+    outer_ = BodyRun::begin_operation(queue.body_, queue.home_, queue.stream_, kind);
   } catch (...) {
+    if (switched_device_) cuda::leave_device();
     queue.unlock();
     throw;
   }
-  was_ordered_ = detail::Body::begin_operation(queue.stream_, kind);
 }
 
 Queue::Call::~Call() {
-  detail::Body::end_operation(was_ordered_);
+  BodyRun::end_operation(outer_);
   if (switched_device_) cuda::leave_device();
   queue_.unlock();
 }
@@ -46,17 +52,19 @@ AnyTensor Queue::view(void* memory, DType dtype, const Shape& shape, std::string
   }
   if (problem != nullptr) throw UsageError{fmt::format("cannot view {}: {}", memory, problem)};
   const std::size_t bytes = static_cast<std::size_t>(shape.size()) * size_of(dtype);
-  return TensorInternals::make(
-      std::make_shared<detail::BorrowedStorage>(std::move(name), memory, bytes, std::move(owner)),
-      dtype, shape);
+  auto storage =
+      std::make_shared<detail::BorrowedStorage>(std::move(name), memory, bytes, std::move(owner));
+  if (home_ != nullptr) storage->note_user(*home_);
+  return TensorInternals::make(std::move(storage), dtype, shape);
 }
 
 void Queue::launch_kernel(const void* kernel, dim3 grid, dim3 block, SharedBytes shared,
                           void** arguments, bool starts_early) {
   cuda::check(cudaLaunchKernel(kernel, grid, block, arguments, shared.bytes, stream_),
               "launch a kernel");
-  detail::Declarations* declared = detail::Body::declarations();
-  if (declared != nullptr && starts_early) declared->allow_early_start(kernel);
+  BodyRun* body = BodyRun::here().body;
+  if (body == nullptr || !starts_early) return;
+  body->with_declarations([&](auto& declared) { declared.allow_early_start(kernel); });
 }
 
 void Queue::declare(std::initializer_list<AnyTensor> tensors, detail::Access access) {

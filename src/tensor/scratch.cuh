@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/check.hpp"
-#include "stepgraph/queue.hpp"
+#include "tensor/internals.hpp"
 
 namespace stepgraph::detail {
 
@@ -9,7 +9,7 @@ namespace stepgraph::detail {
 template <class Work>
 void run_cub(Queue& queue, std::initializer_list<AnyTensor> reads,
              std::initializer_list<AnyTensor> writes, const Work& work) {
-  queue.call(reads, writes, [&](cudaStream_t stream) {
+  QueueInternals::call(queue, reads, writes, [&](cudaStream_t stream) {
     std::size_t bytes = 0;
     cuda::check(work(nullptr, bytes, stream), "size CUB's scratch memory");
     const auto scratch = queue.empty<std::uint8_t>({bytes}, "CUB scratch");

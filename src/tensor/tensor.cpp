@@ -33,8 +33,11 @@ AnyTensor::AnyTensor(std::shared_ptr<detail::Storage> storage, std::size_t offse
 const std::string& AnyTensor::name() const { return TensorInternals::storage(*this).name(); }
 
 void* AnyTensor::address(detail::Access access) const {
-  void* first = TensorInternals::storage(*this).use(TensorInternals::part(*this), access) + offset_;
-  if (auto* declared = detail::Body::declarations()) declared->touch(first, bytes(), access);
+  detail::Storage& storage = TensorInternals::storage(*this);
+  void* first = storage.use(TensorInternals::part(*this), access) + offset_;
+  if (const auto body = storage.user()) {
+    body->with_declarations([&](auto& declared) { declared.touch(first, bytes(), access); });
+  }
   return first;
 }
 

@@ -18,7 +18,9 @@ bool starts_with_any(std::string_view text, Words words) {
   return std::ranges::any_of(words, [&](auto word) { return text.starts_with(word); });
 }
 
-bool is_launch_stub(const StackFrame& frame) { return contains_any(frame.function, {"__device_stub_"}); }
+bool is_launch_stub(const StackFrame& frame) {
+  return contains_any(frame.function, {"__device_stub_"});
+}
 
 /// nvcc gives each kernel a host function of the same name, whose line is the definition's. An
 /// optimiser may have removed its frame, and then the stub's caller is the user's code.
@@ -96,6 +98,16 @@ const StackFrame* Stack::lead() const {
   const auto python = std::ranges::find_if(frames_, &StackFrame::python);
   if (python != frames_.end()) return python->get();
   return frames_.empty() ? nullptr : frames_.front().get();
+}
+
+bool Stack::is_inside_library() const {
+  const std::size_t lead = user_frames_.empty() ? frames_.size() : user_frames_.front();
+  return has_python_ ||
+         std::any_of(frames_.begin(), frames_.begin() + lead, [](const FramePtr& frame) {
+           return is_installed_library(frame->module) &&
+                  !starts_with_any(base_name(frame->module),
+                                   {"libcuda", "libcupti", "libstepgraph", "libstdc++", "libc."});
+         });
 }
 
 const StackPtr& empty_stack() {

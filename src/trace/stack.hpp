@@ -32,6 +32,8 @@ class Stack {
   /// The innermost user frame, else the innermost frame, else null.
   const StackFrame* lead() const;
   bool has_python() const { return has_python_; }
+  /// Whether the call was made by an installed library, other than CUDA's runtime and stepgraph.
+  bool is_inside_library() const;
 
   /// Fingerprints of the innermost user frame, of the innermost three, and of all of them.
   std::uint64_t site() const { return site_; }

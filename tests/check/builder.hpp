@@ -18,8 +18,8 @@ constexpr std::uint64_t buffer = 0x7f1200000000;
 inline stepgraph::trace::StackPtr at_line(std::uint32_t line, const std::string& file = "train.cu",
                                           const std::string& function = "update") {
   using namespace stepgraph::trace;
-  return std::make_shared<Stack>(
-      std::vector<FramePtr>{std::make_shared<StackFrame>(StackFrame{function, file, line, "train"})});
+  return std::make_shared<Stack>(std::vector<FramePtr>{
+      std::make_shared<StackFrame>(StackFrame{function, file, line, "train"})});
 }
 
 inline Event event(Kind kind, std::uint32_t line = 1) {

@@ -44,8 +44,7 @@ TEST_CASE("ranks settle on the mode nearest to eager") {
 TEST_CASE("a failure in one group is passed on to the next") {
   const auto second = std::make_shared<Peer>("can replay");
   detail::RankAgreement ranks{[] {}};
-  ranks.add(
-      std::make_shared<Peer>(statement_of([](auto& theirs) { theirs.settle_failure("x"); })));
+  ranks.add(std::make_shared<Peer>(statement_of([](auto& theirs) { theirs.settle_failure("x"); })));
   ranks.add(second);
   const auto error = thrown<RankError>([&] { ranks.settle(Mode::replay); });
   CHECK(error.rank() == 1);

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "step/validate/audit.hpp"
+#include "step/validate/call_watch.hpp"
 #include "step/validate/saved_state.hpp"
 #include "step/validate/stack_addresses.hpp"
-#include "step/validate/call_watch.hpp"
 #include "support/catch.hpp"
 
 using namespace stepgraph;

@@ -8,8 +8,8 @@
 
 #include "corpus.hpp"
 #include "ledger/settings.hpp"
-#include "rules/trace_checker.hpp"
 #include "rules/report/suppressions.hpp"
+#include "rules/trace_checker.hpp"
 #include "text.hpp"
 #include "trace/codec.hpp"
 

@@ -7,8 +7,8 @@
 
 #include "explain.hpp"
 #include "ranks_option.hpp"
-#include "rules/trace_checker.hpp"
 #include "rules/report/suppressions.hpp"
+#include "rules/trace_checker.hpp"
 #include "session.hpp"
 #include "trace/file.hpp"
 

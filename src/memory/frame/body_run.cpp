@@ -5,241 +5,276 @@
 #include <utility>
 
 #include "stepgraph/error.hpp"
+#include "trace/hash.hpp"
 
 namespace stepgraph::detail {
 namespace {
 
-using ledger::Reuse;
-
-thread_local Body* current_body = nullptr;
-thread_local bool in_ordered_operation = false;
-std::atomic<std::uint64_t> bodies_made{0};
+thread_local ThreadWork this_thread;
+std::atomic<std::uint64_t> segments_begun{0};
 
 }  // namespace
 
-class Body::Temporary final : public Storage {
+class BodyRun::Temporary final : public Storage {
  public:
-  Temporary(std::shared_ptr<Body> body, const std::string& name, std::size_t bytes)
+  Temporary(std::shared_ptr<BodyRun> body, const std::string& name, std::size_t bytes)
       : Storage{name, bytes}, body_{std::move(body)} {}
   Temporary(const Temporary&) = delete;
   Temporary& operator=(const Temporary&) = delete;
   ~Temporary() override {
     const Lock lock{body_->mutex_};
-    if (!id_ || body_->ended_) return;
-    body_->book_.free(*id_);
-    body_->device_->pool().note_temporary_freed(body_->book_.range(*id_));
+    if (id_ && !body_->ended_) body_->temporaries_.free(*id_);
   }
 
   std::byte* use(ledger::Range /*part*/, Access /*access*/) override {
-    return body_->use(id_, *this);
+    const Lock lock{body_->mutex_};
+    body_->require_running(*this);
+    const bool is_ordered = this_thread.body == body_.get() && this_thread.is_ordered;
+    return body_->temporaries_.use(id_, *this, !is_ordered);
   }
+  std::shared_ptr<BodyRun> user() const override { return body_; }
 
  private:
-  std::shared_ptr<Body> body_;
-  std::optional<Id> id_;
+  std::shared_ptr<BodyRun> body_;
+  std::optional<Temporaries::Id> id_;
 };
 
-Body::Running::Running(Body& body) : body_{body} { current_body = &body; }
+BodyRun::Running::Running(BodyRun& body)
+    : body_{body}, outer_{std::exchange(this_thread, {&body, &body.device(), false})} {
+  body.device().exchange_body(body.shared_from_this());
+}
 
-Body::Running::~Running() {
-  current_body = nullptr;
+BodyRun::Running::~Running() {
+  this_thread = outer_;
+  body_.device().exchange_body(nullptr);
   if (body_.ended_) return;
-  cuda::clean_up_on(body_.device_->ordinal(), [this] { body_.join_forks(); });
+  cuda::clean_up_on(body_.device().ordinal(), [this] { body_.join_forks(); });
   const Lock lock{body_.mutex_};
   body_.ended_ = true;
   body_.used_.clear();
-  body_.device_->pool().end_temporaries(0);
+  body_.used_in_later_segments_.clear();
+  body_.device().pool().end_temporaries(0);
 }
 
-Body::Suspended::Suspended() : body_{std::exchange(current_body, nullptr)} {}
+BodyRun::Suspended::Suspended(Device& device)
+    : device_{device},
+      body_{device.exchange_body(nullptr)},
+      outer_{std::exchange(this_thread, {})} {}
 
-Body::Suspended::~Suspended() { current_body = body_; }
+BodyRun::Suspended::~Suspended() {
+  this_thread = outer_;
+  device_.exchange_body(std::move(body_));
+}
 
-Body::Arm::Arm(Body& body, cudaStream_t stream) : body_{body}, outer_stream_{body.stream_} {
+BodyRun::Arm::Arm(BodyRun& body, cudaStream_t stream, const Scope& scope) : body_{body} {
   const Lock lock{body.mutex_};
-  body.release_held_if_joined(true);  // There can be no barrier inside an arm.
-  if (body.is_captured()) body.book_.open_fork();
-  body.stream_ = stream;
-  ++body.depth_;
+  outer_ = std::exchange(body.scope_, scope);
+  body.forks_.enter_arm(stream);
+  if (!body.is_captured()) return;
+  body.temporaries_.book().open_fork();
+  body.log_.begin_graph(stream);
 }
 
-Body::Arm::~Arm() {
+BodyRun::Arm::~Arm() {
   const Lock lock{body_.mutex_};
-  cuda::clean_up_on(body_.device_->ordinal(), [this] { body_.join_forks(); });
-  --body_.depth_;
-  body_.stream_ = outer_stream_;
-  if (body_.is_captured()) body_.book_.join_fork();
+  cuda::clean_up_on(body_.device().ordinal(), [this] { body_.join_forks(); });
+  body_.forks_.leave_arm();
+  body_.scope_ = outer_;
+  if (!body_.is_captured()) return;
+  body_.temporaries_.book().join_fork();
+  body_.log_.leave_graph();
 }
 
-Body::Body(std::shared_ptr<Device> device, Reuse reuse, const ledger::Layout* plan,
-           void (*wait_for_device)())
+BodyRun::BodyRun(std::shared_ptr<Device> device, Options options)
     : device_{std::move(device)},
-      stream_{device_->stream()},
-      reuse_{reuse},
-      wait_for_device_{wait_for_device},
-      serial_{++bodies_made},
-      book_{reuse, plan} {}
+      options_{std::move(options)},
+      temporaries_{*device_, log_, options_.memory},
+      forks_{*device_, options_.memory.reuse == ledger::Reuse::never},
+      scope_{.random = {options_.state}},
+      serial_{++segments_begun} {
+  if (options_.collects_declarations) declarations_.emplace(log_.notes());
+}
 
-Body* Body::current() { return current_body; }
+const ThreadWork& BodyRun::here() { return this_thread; }
 
-std::shared_ptr<Storage> Body::allocate(std::size_t bytes, const std::string& name) {
+std::shared_ptr<BodyRun> BodyRun::find(const Device* home) {
+  // This thread's own body outlives the result, which so need not count as an owner.
+  if (this_thread.body != nullptr) return {std::shared_ptr<void>{}, this_thread.body};
+  return this_thread.device == nullptr && home != nullptr ? home->body() : nullptr;
+}
+
+ThreadWork BodyRun::begin_operation(BodyRun* body, Device* device, cudaStream_t stream,
+                                    Operation kind) {
+  if (body == nullptr) body = this_thread.body;
+  bool is_ordered = false;
+  if (body != nullptr) {
+    const Lock lock{body->mutex_};
+    body->temporaries_.next_operation();
+    if (body->declarations_) body->declarations_->begin(stream, kind);
+    is_ordered = kind != Operation::call && body->forks_.owns(stream);
+  }
+  return std::exchange(this_thread, {body, device, is_ordered});
+}
+
+void BodyRun::end_operation(const ThreadWork& outer) noexcept {
+  if (BodyRun* body = std::exchange(this_thread, outer).body) {
+    body->with_declarations([](Declarations& declared) { declared.end(); });
+  }
+}
+
+void BodyRun::require_running(const Storage& storage) const {
+  if (!ended_) return;
+  throw UsageError{storage.describe() +
+                   " is a temporary of an iteration that has ended; allocate what must last from "
+                   "the Context, before the step"};
+}
+
+std::shared_ptr<Storage> BodyRun::allocate(std::size_t bytes, const std::string& name) {
   return std::make_shared<Temporary>(shared_from_this(), name, bytes);
 }
 
-void Body::retain(Storage& storage) {
+std::byte* BodyRun::allocate_on(cudaStream_t stream, std::size_t bytes, const std::string& name) {
+  const Lock lock{mutex_};
+  const BorrowedStorage block{name, nullptr, bytes, nullptr};
+  require_running(block);
+  temporaries_.next_operation();
+  std::optional<Temporaries::Id> id;
+  std::byte* address = temporaries_.use(id, block, !forks_.owns(stream));
+  raw_blocks_[address] = id.value_or(0);
+  return address;
+}
+
+void BodyRun::free_on(cudaStream_t stream, std::byte* block) {
+  const Lock lock{mutex_};
+  const auto entry = raw_blocks_.extract(block);
+  if (entry.empty()) throw UsageError{"a block that the step did not allocate cannot be freed"};
+  if (ended_) return;
+  std::optional id{entry.mapped()};
+  temporaries_.use(id, BorrowedStorage{"", block, 0, nullptr}, !forks_.owns(stream));
+  temporaries_.free(entry.mapped());
+}
+
+void BodyRun::retain(Storage& storage, bool in_later_segments) {
+  const Lock lock{mutex_};
+  if (ended_) return;
+  auto& later = used_in_later_segments_;
+  if (in_later_segments && std::ranges::count(later, storage.shared_from_this()) == 0) {
+    later.push_back(storage.shared_from_this());
+  }
   if (storage.last_retained_by_.exchange(serial_, std::memory_order_relaxed) == serial_) return;
+  storage.note_user(*device_);
   used_.push_back(storage.shared_from_this());
 }
 
-Declarations* Body::declarations() {
-  if (current_body == nullptr) return nullptr;
-  auto& collected = current_body->declarations_;
-  return collected ? &*collected : nullptr;
-}
-
-bool Body::begin_operation(cudaStream_t stream, Operation kind) {
-  if (Declarations* declared = declarations()) declared->begin(stream, kind);
-  bool ordered = false;
-  if (Body* body = current_body) {
-    const Lock lock{body->mutex_};
-    body->book_.next_operation();
-    ordered = stream == body->stream_ ||
-              std::ranges::any_of(body->open_forks_, [&](const OpenFork& fork) {
-                return body->stream_of(fork.id) == stream;
-              });
-  }
-  return std::exchange(in_ordered_operation, ordered);
-}
-
-void Body::end_operation(bool was_ordered) noexcept {
-  in_ordered_operation = was_ordered;
-  if (Declarations* declared = declarations()) declared->end();
-}
-
-std::byte* Body::use(std::optional<Id>& id, const Storage& storage) {
+cudaStream_t BodyRun::stream() const {
   const Lock lock{mutex_};
-  if (ended_) {
-    throw UsageError{storage.describe() +
-                     " is a temporary of an iteration that has ended; allocate what must last "
-                     "from the Context, before the step"};
-  }
-  const bool exposed = !in_ordered_operation;
-  if (!id) id = place(storage, exposed);
-  book_.use(*id, exposed);
-  return device_->pool().arena() + book_.range(*id).begin;
+  return forks_.stream();
 }
 
-Body::Id Body::place(const Storage& storage, bool exposed) {
-  const cuda::DeviceGuard guard{device_->ordinal()};
-  release_held_if_joined(exposed);
-  const Id id = book_.place(storage.bytes(), storage.name(), exposed);
-  Pool& pool = device_->pool();
-  const std::size_t end = book_.range(id).end;
-  if (!pool.try_grow_arena(end)) {
-    book_.undo_place();
-    if (reuse_ != Reuse::eager || (!exposed && !book_.has_held())) {
-      pool.out_of_memory(storage.describe(), storage.bytes(), &book_);
-    }
-    // The last resort of an eager iteration: with the device idle, no foreign fork is at work.
-    wait_for_device_();
-    book_.release_held();
-    return place(storage, false);
-  }
-  pool.note_temporary(book_.range(id), storage.name());
-  if (reuse_ == Reuse::never) {
-    constexpr int all_ones = 0xff;  // NaN in every floating type, and -1 in the signed ones.
-    const ledger::Range range = book_.range(id);
-    cuda::check(cudaMemsetAsync(device_->pool().arena() + range.begin, all_ones, range.bytes(),
-                                device_->stream()),
-                "poison a temporary");
-    if (exposed) wait_for_device_();
-  }
-  return id;
-}
-
-void Body::release_held_if_joined(bool exposes) {
-  if (is_captured() && book_.awaits_barrier(exposes) && frontier_.try_barrier(device_->stream())) {
-    book_.release_held();
-  }
-}
-
-int Body::open_fork() {
+cudaStream_t BodyRun::arm_stream() const {
   const Lock lock{mutex_};
-  release_held_if_joined(false);
-  const auto is_taken = [this](std::size_t side) {
-    return std::ranges::any_of(open_forks_, [&](const OpenFork& fork) {
-      return fork.depth == depth_ && fork.side == side;
-    });
-  };
-  std::size_t side = 1;  // 0 is the arm's own.
-  while (is_taken(side)) ++side;
-  cudaStream_t stream = stream_;
-  if (reuse_ != Reuse::never) {
-    const Device::SideStream& fork = device_->side_stream(depth_, side);
-    stream = fork.stream.get();
-    cuda::order_after(stream, stream_, fork.event);
-  }
-  const auto id = static_cast<int>(fork_streams_.size());
-  fork_streams_.push_back(stream);
-  open_forks_.push_back({id, depth_, side, stream_});
-  book_.open_fork();
-  return id;
+  return forks_.arm_stream();
 }
 
-bool Body::is_open(int fork) const {
+bool BodyRun::is_in_arm() const {
   const Lock lock{mutex_};
-  return !ended_ && std::ranges::find(open_forks_, fork, &OpenFork::id) != open_forks_.end();
+  return forks_.is_in_arm();
 }
 
-cudaStream_t Body::stream_of(int fork) const {
+int BodyRun::open_fork() {
   const Lock lock{mutex_};
-  return fork_streams_[static_cast<std::size_t>(fork)];
+  temporaries_.release_if_safe();
+  const int fork = forks_.open();
+  temporaries_.book().open_fork();
+  return fork;
 }
 
-void Body::join(int fork) {
+bool BodyRun::is_open(int fork) const {
+  const Lock lock{mutex_};
+  return !ended_ && forks_.is_open(fork);
+}
+
+cudaStream_t BodyRun::stream_of(int fork) const {
+  const Lock lock{mutex_};
+  return forks_.stream_of(fork);
+}
+
+void BodyRun::join(int fork) {
   const Lock lock{mutex_};
   if (!is_open(fork)) return;
-  const auto open = std::ranges::find(open_forks_, fork, &OpenFork::id);
-  if (open->depth < depth_) throw UsageError{"a fork from outside a branch cannot be joined in it"};
-  if (reuse_ != Reuse::never) {
-    cuda::order_after(open->parent, stream_of(fork),
-                      device_->side_stream(open->depth, open->side).event);
+  forks_.join(fork);
+  temporaries_.book().join_fork();
+}
+
+void BodyRun::join_forks() {
+  const Lock lock{mutex_};
+  for (auto fork = forks_.innermost(); fork && !ended_; fork = forks_.innermost()) join(*fork);
+}
+
+Random BodyRun::random() {
+  const Lock lock{mutex_};
+  if (scope_.repeats) {
+    throw UsageError{
+        "Frame::random inside run_while would give every pass the same numbers; call it before the "
+        "loop, and have the kernel split it by a count of passes"};
   }
-  open_forks_.erase(open);
-  book_.join_fork();
+  return scope_.random.split(scope_.sequences++);
 }
 
-void Body::join_forks() {
+std::array<BodyRun::Scope, 2> BodyRun::begin_branch(bool repeats) {
   const Lock lock{mutex_};
-  while (!open_forks_.empty() && open_forks_.back().depth >= depth_) join(open_forks_.back().id);
+  temporaries_.release_if_safe();
+  return {next_scope(repeats), next_scope(repeats)};
 }
 
-void Body::exempt(cudaStream_t stream, const std::function<void()>& work) {
+BodyRun::Scope BodyRun::next_scope(bool repeats) {
+  const std::uint64_t index = ++scope_.parts;
+  return {.id = trace::hash_mix(scope_.id, index),
+          .random = scope_.random.split(~index),
+          .repeats = repeats || scope_.repeats};
+}
+
+BodyRun::Scope BodyRun::enter_next_scope() {
   const Lock lock{mutex_};
-  is_captured() ? frontier_.exempt(stream, work) : work();
+  return scope_ = next_scope(false);
 }
 
-std::vector<std::shared_ptr<Storage>> Body::end_segment() {
+void BodyRun::run_collective(const std::shared_ptr<cuda::Alarm>& group, cudaStream_t stream,
+                             trace::Event meaning, const std::function<void()>& work) {
+  const Lock lock{mutex_};
+  options_.on_collective(group);
+  if (declarations_) declarations_->withdraw();
+  is_captured() ? log_.stand_in_for(stream, std::move(meaning), work) : work();
+}
+
+void BodyRun::begin_segment() {
+  const Lock lock{mutex_};
+  log_.begin_graph(device_->stream());
+}
+
+std::vector<std::shared_ptr<Storage>> BodyRun::end_segment() {
   const Lock lock{mutex_};
   join_forks();
-  if (is_captured()) frontier_.close(stream_);
-  serial_ = ++bodies_made;  // So that the next segment notes its own uses.
+  if (is_captured()) {
+    log_.end_graph();
+    log_.leave_graph();
+  }
+  temporaries_.end_segment();
+  for (const auto& storage : used_in_later_segments_) retain(*storage);
+  serial_ = ++segments_begun;  // So that the next segment notes its own uses.
   const auto begin = static_cast<std::ptrdiff_t>(std::exchange(segment_begin_, used_.size()));
   return {used_.begin() + begin, used_.end()};
 }
 
-void Body::order_reuse(cudaGraph_t graph) {
-  const Lock lock{mutex_};
-  std::exchange(frontier_, {}).enforce_barriers(graph);
-  book_.release_held();
-}
-
-Body::Footprint Body::finish() {
+BodyRun::Footprint BodyRun::finish() {
   const Lock lock{mutex_};
   ended_ = true;
-  Footprint footprint{
-      .layout = {}, .followed_plan = book_.followed_plan(), .used = std::move(used_)};
-  footprint.layout = book_.close();
+  used_in_later_segments_.clear();
+  Footprint footprint{.layout = {},
+                      .followed_plan = temporaries_.book().followed_plan(),
+                      .used = std::move(used_),
+                      .notes = std::move(log_.notes())};
+  footprint.layout = temporaries_.book().close();
   device_->pool().end_temporaries(footprint.layout.live_peak_bytes);
   return footprint;
 }

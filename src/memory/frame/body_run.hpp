@@ -1,147 +1,181 @@
 #pragma once
 
+#include <array>
+#include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
-#include "ledger/frame_book.hpp"
-#include "memory/declarations.hpp"
-#include "memory/device.hpp"
-#include "memory/frontier.hpp"
-#include "memory/storage.hpp"
+#include "memory/frame/declarations.hpp"
+#include "memory/frame/forks.hpp"
+#include "memory/frame/temporaries.hpp"
+#include "stepgraph/random.hpp"
 
 namespace stepgraph::detail {
 
-/// One execution of a step's body: its temporaries, its forks, and the memory that it used.
-class Body : public std::enable_shared_from_this<Body> {
+/// One call of a step's body, eager or captured: its temporaries, its streams, its random
+/// sequences, and the memory that it used. The Device owns it while it runs, and its queues point
+/// to it, so that any thread may work for it.
+class BodyRun : public std::enable_shared_from_this<BodyRun> {
  public:
+  struct Options {
+    Temporaries::Options memory;
+    const StepState* state = nullptr;  ///< In device memory.
+    bool collects_declarations = false;
+    /// Told of each group of ranks that the body uses.
+    std::function<void(const std::shared_ptr<cuda::Alarm>&)> on_collective;
+  };
+
   /// What a body leaves behind.
   struct Footprint {
     ledger::Layout layout;
     bool followed_plan = true;
     std::vector<std::shared_ptr<Storage>> used;  ///< All but temporaries.
+    CaptureNotes notes;
   };
 
-  /// Makes a body the current one of this thread, and ends it however the scope is left.
+  /// What must not depend on which arms have run, so each arm and segment starts its own.
+  struct Scope {
+    std::uint64_t id = 0;
+    Random random;
+    std::uint64_t sequences = 0;
+    std::uint64_t parts = 0;
+    bool repeats = false;
+
+    /// As `trace::Event::part`.
+    std::uint32_t part() const { return static_cast<std::uint32_t>(id) | 1U; }
+  };
+
+  /// Makes a body that of its Device and of this thread, and ends it however the scope is left.
   class Running {
    public:
-    explicit Running(Body& body);
+    explicit Running(BodyRun& body);
     Running(const Running&) = delete;
     Running& operator=(const Running&) = delete;
     ~Running();
 
    private:
-    Body& body_;
+    BodyRun& body_;
+    ThreadWork outer_;
   };
 
-  /// Lets this thread make the calls that are not allowed inside a body.
+  /// Lets threads make the calls that are not allowed inside a body.
   class Suspended {
    public:
-    Suspended();
+    explicit Suspended(Device& device);
     Suspended(const Suspended&) = delete;
     Suspended& operator=(const Suspended&) = delete;
     ~Suspended();
 
    private:
-    Body* body_;
+    Device& device_;
+    std::shared_ptr<BodyRun> body_;
+    ThreadWork outer_;
   };
 
-  /// The scope of one arm of a branch, whose work goes to `stream`. It joins the forks that were
-  /// opened in it. A captured arm may run many times or not at all, so it reuses nothing that it
-  /// frees.
+  /// One arm of a branch, whose work goes to `stream`. It joins the forks that were opened in it. A
+  /// captured arm may run many times or not at all, so it reuses nothing that it frees.
   class Arm {
    public:
-    Arm(Body& body, cudaStream_t stream);
+    Arm(BodyRun& body, cudaStream_t stream, const Scope& scope);
     Arm(const Arm&) = delete;
     Arm& operator=(const Arm&) = delete;
     ~Arm();
 
    private:
-    Body& body_;
-    cudaStream_t outer_stream_;
+    BodyRun& body_;
+    Scope outer_;
   };
 
-  /// With `Reuse::never`, temporaries also start poisoned, and forks run on the main stream.
-  /// `plan` may be null, and must last until the body has ended. `wait_for_device` is the
-  /// caller's, so that it can keep that call from being taken for the user's.
-  Body(std::shared_ptr<Device> device, ledger::Reuse reuse, const ledger::Layout* plan,
-       void (*wait_for_device)());
+  BodyRun(std::shared_ptr<Device> device, Options options);
 
-  /// The body that is running on this thread, if any.
-  static Body* current();
+  /// What this thread is doing for the library.
+  static const ThreadWork& here();
+  /// The body that this thread works for. One that is in no body and no operation is taken to work
+  /// for the body that runs on `home`, if any.
+  static std::shared_ptr<BodyRun> find(const Device* home);
+  /// Marks the start of an operation on `stream`, and returns what to pass to `end_operation`. If
+  /// its queue has no `body`, it counts toward this thread's. `device` may be null too.
+  static ThreadWork begin_operation(BodyRun* body, Device* device, cudaStream_t stream,
+                                    Operation kind);
+  static void end_operation(const ThreadWork& outer) noexcept;
 
   Device& device() const { return *device_; }
-  bool is_captured() const { return reuse_ == ledger::Reuse::captured; }
-  /// Where the Frame's work goes now.
-  cudaStream_t stream() const { return stream_; }
-  bool is_in_arm() const { return depth_ > 0; }
-  /// The stream on which to capture an arm that begins here.
-  cudaStream_t arm_stream() const { return device_->side_stream(depth_ + 1, 0).stream.get(); }
+  bool is_captured() const { return options_.memory.reuse == ledger::Reuse::captured; }
 
-  /// A temporary. It gets its memory at its first use.
+  /// A temporary for a tensor. It gets its memory at its first use.
   std::shared_ptr<Storage> allocate(std::size_t bytes, const std::string& name);
-  /// Keeps `storage` alive for the graph.
-  void retain(Storage& storage);
+  /// For a framework's allocator: a block that is used on `stream` alone, unless that is none of
+  /// the body's. Those that are not freed are among the layout's survivors.
+  std::byte* allocate_on(cudaStream_t stream, std::size_t bytes, const std::string& name);
+  /// `stream` has made the block's last use.
+  void free_on(cudaStream_t stream, std::byte* block);
+  /// Keeps `storage` alive for the graph. With `in_later_segments`, it counts as used by those too.
+  void retain(Storage& storage, bool in_later_segments = false);
 
-  /// Marks the start of an operation on `stream`, and returns what to pass to `end_operation`.
-  /// In between, addresses that this thread takes are known to be used in stream order.
-  static bool begin_operation(cudaStream_t stream, Operation kind);
-  static void end_operation(bool was_ordered) noexcept;
-
-  /// From now on, notes what each operation of this capture reads and writes.
-  const Declarations& collect_declarations() { return declarations_.emplace(); }
-  /// Null unless this thread's body collects them.
-  static Declarations* declarations();
-
+  cudaStream_t stream() const;
+  cudaStream_t arm_stream() const;
+  bool is_in_arm() const;
   int open_fork();
   bool is_open(int fork) const;
   cudaStream_t stream_of(int fork) const;
   /// Does nothing for a fork that was joined.
   void join(int fork);
-
   /// Joins the forks that were opened in the current arm, or all of them outside any arm.
   void join_forks();
 
-  /// As `Frontier::exempt`, for a library that adds nodes which nothing waits for.
-  void exempt(cudaStream_t stream, const std::function<void()>& work);
+  Random random();
+  /// Returns the scopes of the two arms of a branch that begins here.
+  std::array<Scope, 2> begin_branch(bool repeats);
+  /// Moves on to the next segment's scope.
+  Scope enter_next_scope();
 
-  /// Joins what is still open. Returns all but temporaries that was used since the last segment.
+  /// Calls `use(log)` under the lock, if this is a capture.
+  template <class Use>
+  void with_log(const Use& use) {
+    const Lock lock{mutex_};
+    if (is_captured() && !ended_) use(log_);
+  }
+  /// Calls `use(declarations)` under the lock, if they are collected.
+  template <class Use>
+  void with_declarations(const Use& use) {
+    if (!declarations_) return;
+    const Lock lock{mutex_};
+    if (!ended_) use(*declarations_);
+  }
+  /// Runs `work`, which enqueues a collective of `group` on `stream`. Checks see `meaning` for it.
+  void run_collective(const std::shared_ptr<cuda::Alarm>& group, cudaStream_t stream,
+                      trace::Event meaning, const std::function<void()>& work);
+
+  /// A capture of the next segment has begun.
+  void begin_segment();
+  /// Joins what is still open. Returns all but temporaries that the segment used.
   std::vector<std::shared_ptr<Storage>> end_segment();
-  /// Completes the graph of the segment that has just ended.
-  void order_reuse(cudaGraph_t graph);
   /// Ends the body, after its last segment.
   Footprint finish();
 
  private:
   class Temporary;
-  using Id = ledger::FrameBook::Id;
   using Lock = std::lock_guard<std::recursive_mutex>;
-  struct OpenFork {
-    int id;
-    std::size_t depth;
-    std::size_t side;
-    cudaStream_t parent;
-  };
 
-  std::byte* use(std::optional<Id>& id, const Storage& storage);
-  Id place(const Storage& storage, bool exposed);
-  void release_held_if_joined(bool exposes);
+  Scope next_scope(bool repeats);
+  void require_running(const Storage& storage) const;
 
   std::shared_ptr<Device> device_;
-  cudaStream_t stream_;
-  std::size_t depth_ = 0;
-  ledger::Reuse reuse_;
-  void (*wait_for_device_)();
-  std::uint64_t serial_;
-  mutable std::recursive_mutex mutex_;  // Temporaries may be used and dropped on other threads.
-  ledger::FrameBook book_;
-  Frontier frontier_;
+  Options options_;
+  mutable std::recursive_mutex mutex_;
+  CaptureLog log_;
   std::optional<Declarations> declarations_;
+  Temporaries temporaries_;
+  Forks forks_;
+  Scope scope_;
+  std::map<std::byte*, Temporaries::Id> raw_blocks_;
+  std::uint64_t serial_;
   std::vector<std::shared_ptr<Storage>> used_;
+  std::vector<std::shared_ptr<Storage>> used_in_later_segments_;
   std::size_t segment_begin_ = 0;
-  std::vector<OpenFork> open_forks_;
-  std::vector<cudaStream_t> fork_streams_;
   bool ended_ = false;
 };
 

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "rules/model/argument_heuristics.hpp"
-#include "rules/report/finding.hpp"
 #include "rules/model/graphs.hpp"
 #include "rules/model/step_history.hpp"
 #include "rules/model/traced_step.hpp"
+#include "rules/report/finding.hpp"
 
 namespace stepgraph::rules {
 
@@ -15,6 +15,8 @@ void check_allocation(const TracedStep& step, Findings& findings);
 void check_legacy_stream(const TracedStep& step, const CudaState& cuda_state, Findings& findings);
 void check_unjoined_stream(const TracedStep& step, Findings& findings);
 void check_outside_dependency(const TracedStep& step, Findings& findings);
+/// For a Step's body, which was written to run eagerly too.
+void check_lost_events(const TracedStep& capture, Findings& findings);
 void check_other_thread(const TracedStep& step, Findings& findings);
 void check_pageable_copy(const TracedStep& step, Findings& findings);
 void check_host_buffer(const TracedStep& step, Findings& findings);

@@ -131,8 +131,18 @@ class Examiner {
   }
 
   void report_opaque(const Field& field, const Place& place, Reading reading) {
-    if (reading == Reading::garbage) return;
-    const bool tidy = !may_hold_garbage(call_, field) && !has_churning_garbage(field);
+    const bool is_own = is_own_kernel(call_);
+    const bool has_leftovers = has_churning_garbage(field) ||
+                               (is_own ? has_garbage_near(call_, field, field.offset, field.size)
+                                       : may_hold_garbage(call_, field));
+    if (reading == Reading::garbage) {
+      // A large offset is aligned as half an address is, but has no other half.
+      const bool is_half = std::ranges::any_of(place.history.values, looks_like_address);
+      if (!is_own || is_half || has_leftovers) return;
+      reading = Reading::integer;
+    }
+    if (reading == Reading::noise && is_own && is_progression(place)) reading = Reading::integer;
+    const bool tidy = !has_leftovers;
     if (reading == Reading::floating) {
       if (tidy || are_short_decimals(place.values, place.size)) return report(place, true, reading);
       if (is_half_of_address(place)) return;
@@ -144,14 +154,25 @@ class Examiner {
                                 return ((value ^ place.values[0]) & 0xff) == 0;
                               });
       // A larger struct may have an unused member that flickers between a few old values.
-      const bool is_used = field.size <= 8 || keep_changing(place.values);
+      const bool is_no_padding = is_own && slot_.is_between_captures && place.offset % 8 == 0;
+      const bool is_used = field.size <= 8 || keep_changing(place.values) || is_no_padding;
       if (!is_used && are_upper_halves(place)) return;
-      report(place, reading == Reading::integer && !above_flag && is_used, reading);
-    } else if (reading == Reading::integer && keep_changing(place.values)) {
+      report(place,
+             reading == Reading::integer && (!above_flag || is_progression(place)) && is_used,
+             reading);
+    } else if (reading == Reading::integer) {
       // Leftovers hold counters too. A functor's own members come after its arrays.
       const bool at_tail = field.offset + field.size - place.offset <= 24;
-      if ((at_tail && field.size <= 1024) || field.size <= 64) report(place, false, reading);
+      const bool is_likely = is_own || (at_tail && field.size <= 1024) || field.size <= 64;
+      const bool is_plain_change = is_own && slot_.is_between_captures && !are_upper_halves(place);
+      if (is_plain_change || (is_likely && keep_changing(place.values)))
+        report(place, false, reading);
     }
+  }
+
+  static bool is_progression(const Place& place) {
+    const std::vector<std::uint64_t>& values = place.values;
+    return values.size() >= 3 && values[1] - values[0] == values[2] - values[1];
   }
 
   /// A float with stale padding above it looks the same, but is not aligned as addresses are.

@@ -1,3 +1,6 @@
+#include <map>
+#include <set>
+
 #include "rules/checks/checks.hpp"
 
 namespace stepgraph::rules {
@@ -15,6 +18,25 @@ void check_outside_dependency(const TracedStep& step, Findings& findings) {
                         "the step waits for an event that was recorded outside it", step.breakage(),
                         "wait for the event before the step begins, or fork the other stream from "
                         "the step's"});
+  }
+}
+
+void check_lost_events(const TracedStep& capture, Findings& findings) {
+  std::map<std::uint64_t, const Call*> unawaited;
+  std::set<std::uint64_t> awaited;
+  for (const Call& call : capture.calls) {
+    if (call.kind == trace::Kind::event_wait) awaited.insert(call.handle);
+    if (call.kind == trace::Kind::event_record && call.inside && !call.has(trace::flag::external) &&
+        !call.stack->is_inside_library()) {
+      unawaited[call.handle] = &call;
+    }
+  }
+  for (const auto& [event, call] : unawaited) {
+    if (awaited.contains(event)) continue;
+    findings.add(*call, {Rule::outside_dependency, Level::error,
+                         "the step records an event that only code outside it can wait for or time",
+                         "a graph does not record it, so after a replay that code fails",
+                         "record it with stepgraph::Frame::record, or outside the step"});
   }
 }
 

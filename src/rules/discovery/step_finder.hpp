@@ -6,8 +6,8 @@
 #include <string>
 #include <unordered_map>
 
-#include "rules/process_checker.hpp"
 #include "rules/discovery/loop.hpp"
+#include "rules/process_checker.hpp"
 
 namespace stepgraph::rules {
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -137,6 +138,16 @@ bool has_garbage_near(const Call& call, const Field& field, std::uint32_t offset
 bool may_hold_garbage(const Call& call, const Field& field) {
   constexpr std::uint32_t roomy = 256;  // A struct of this size has arrays, and rarely fills them.
   return field.size >= roomy || has_garbage_near(call, field, field.offset, field.size);
+}
+
+bool is_own_kernel(const Call& call) {
+  // For libraries that are headers or linked statically, and for a launch that has no stack.
+  constexpr std::array marks{"N2at",  "N3c10", "N3cub", "N6thrust", "cutlass", "cublas",
+                             "cudnn", "nvjet", "nccl",  "xmma",     "ampere_"};
+  const auto is_marked = [&](const char* mark) {
+    return call.kernel->name.find(mark) != std::string::npos;
+  };
+  return !call.stack->is_inside_library() && std::ranges::none_of(marks, is_marked);
 }
 
 bool may_be_stale(const Call& call, const Pointer& pointer) {

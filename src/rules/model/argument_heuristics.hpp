@@ -44,6 +44,9 @@ bool has_garbage_near(const Call& call, const trace::Field& field, std::uint32_t
 
 bool may_hold_garbage(const Call& call, const trace::Field& field);
 
+/// Whether the kernel is the program's own. Libraries pass roomy structs that they never clear.
+bool is_own_kernel(const Call& call);
+
 /// Whether `pointer` may be a leftover in an unused part of a struct.
 bool may_be_stale(const Call& call, const Pointer& pointer);
 

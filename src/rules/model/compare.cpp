@@ -25,8 +25,9 @@ void add_moves(Slot& slot, const Call& later) {
 }
 
 /// Makes a state in which `memory` exists, and so does whatever a declared pointer points at.
-CudaState make_world(std::span<const trace::Operation> before, std::span<const trace::Operation> after,
-                 std::span<const AddressRange> memory) {
+CudaState make_state(std::span<const trace::Operation> before,
+                     std::span<const trace::Operation> after,
+                     std::span<const AddressRange> memory) {
   CudaState cuda_state;
   const auto add = [&](std::uint64_t address, std::uint64_t bytes) {
     trace::Event found;
@@ -56,7 +57,7 @@ CudaState make_world(std::span<const trace::Operation> before, std::span<const t
 std::vector<Finding> compare_operations(std::span<const trace::Operation> before,
                                         std::span<const trace::Operation> after,
                                         std::span<const AddressRange> memory) {
-  const CudaState cuda_state = make_world(before, after, memory);
+  const CudaState cuda_state = make_state(before, after, memory);
   const auto same_type = [](const trace::Operation& a, const trace::Operation& b) {
     return operation_type(a) == operation_type(b);
   };
@@ -84,6 +85,7 @@ std::vector<Finding> compare_operations(std::span<const trace::Operation> before
     const std::size_t from_end = head + tail - i;
     Slot slot;
     slot.always_capture_aware = false;
+    slot.is_between_captures = true;
     slot.latest = cuda_state.describe(before[i < head ? i : before.size() - from_end]);
     Call later = cuda_state.describe(after[i < head ? i : after.size() - from_end]);
     note_changes(slot, later, Phase::steady);

@@ -6,8 +6,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "rules/report/finding.hpp"
 #include "rules/model/traced_step.hpp"
+#include "rules/report/finding.hpp"
 
 namespace stepgraph::rules {
 

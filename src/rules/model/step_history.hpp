@@ -6,8 +6,8 @@
 #include <map>
 #include <vector>
 
-#include "rules/report/finding.hpp"
 #include "rules/model/traced_step.hpp"
+#include "rules/report/finding.hpp"
 
 namespace stepgraph::rules {
 
@@ -52,6 +52,8 @@ struct Slot {
   /// It copies or fills a buffer at the edge of an inferred step, so it may lie outside the real
   /// one.
   bool may_be_refresh = false;
+  /// Its values are from captures of one body, which leave much the same garbage on the stack.
+  bool is_between_captures = false;
   std::map<std::uint32_t, History> words;  ///< Only those that have changed.
   std::map<std::uint32_t, Moves> moves;    ///< By Pointer::offset.
 };

@@ -42,7 +42,8 @@ std::uint64_t choose_stream(const TracedStep& step, const CudaState& cuda_state)
   for (const std::uint64_t root : roots) votes[root] += 2.0 / static_cast<double>(roots.size());
   votes[roots.front()] += 0.6;
   votes[roots.back()] += 0.5;
-  votes[std::ranges::min(roots, {}, [&](auto root) { return cuda_state.stream_born(root); })] += 1.2;
+  votes[std::ranges::min(roots, {}, [&](auto root) { return cuda_state.stream_born(root); })] +=
+      1.2;
   return std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
 }
 

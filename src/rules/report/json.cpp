@@ -17,7 +17,7 @@ std::string dump(const Json& json) {
   return json.dump(2, ' ', true, Json::error_handler_t::replace) + '\n';
 }
 
-Json frame_json(const Frame& frame) {
+Json frame_json(const StackFrame& frame) {
   Json json{{"file", nullptr}, {"line", nullptr}, {"function", frame.function}};
   if (!frame.file.empty()) {
     json["file"] = frame.file;
@@ -82,7 +82,7 @@ Json sarif_message(std::string_view text) {
   return {{"text", escaped}};
 }
 
-Json sarif_location(const Frame& frame) {
+Json sarif_location(const StackFrame& frame) {
   Json location = Json::object();
   const std::string& file = frame.file.empty() ? frame.module : frame.file;
   if (!file.empty()) location["physicalLocation"]["artifactLocation"]["uri"] = uri_of(file);
@@ -103,7 +103,7 @@ Json sarif_result(const Finding& finding) {
                                                     finding.consequence, finding.help))},
               {"occurrenceCount", finding.count},
               {"properties", {{"ranks", finding.ranks}}}};
-  if (const Frame* lead = finding.stack->lead()) {
+  if (const StackFrame* lead = finding.stack->lead()) {
     result["locations"].push_back(sarif_location(*lead));
     Json frames = Json::array();
     for (const auto& frame : finding.stack->frames()) {
@@ -121,7 +121,7 @@ std::string render_json(const Report& report) {
   for (const Finding& finding : report.findings) {
     Json stack = Json::array();
     for (const auto& frame : finding.stack->frames()) stack.push_back(frame_json(*frame));
-    const Frame* lead = finding.stack->lead();
+    const StackFrame* lead = finding.stack->lead();
     findings.push_back({{"rule", id(finding.rule)},
                         {"level", name(finding.level)},
                         {"message", finding.message},

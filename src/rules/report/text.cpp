@@ -26,8 +26,9 @@ std::size_t printable_length(std::string_view text) {
 }
 
 std::string_view why_no_line() {
-  return trace::can_read_lines() ? "that code was built without -g1"
-                        : "libdw.so.1 was not found; install it (libdw1, or elfutils-libs)";
+  return trace::can_read_lines()
+             ? "that code was built without -g1"
+             : "libdw.so.1 was not found; install it (libdw1, or elfutils-libs)";
 }
 
 std::string source_line(const trace::StackFrame& frame) {

@@ -22,24 +22,34 @@ struct Segment {
   std::optional<Interruption> then;
 };
 
-/// As in StepStats.
-struct Extent {
-  std::size_t nodes = 0;
-  std::size_t longest_chain = 0;
-  std::size_t arena_bound_bytes = 0;
-};
-
 /// A captured iteration, and everything that must outlive its graphs.
 struct Recording {
   std::vector<Segment> segments;
-  Body::Footprint footprint;
+  BodyRun::Footprint footprint;
   Pool::ArenaClaim arena;
-  record::Annotations annotations;
   bool is_empty = false;  ///< The body itself added no node.
-  /// Measured when it is first asked for, since that reads every node.
-  mutable std::optional<Extent> extent;
+  /// It uploads from pinned memory of the user's, in recapture mode.
+  bool reads_host_buffers = false;
+  /// It is known to have something that inspection will object to.
+  bool needs_inspection = false;
+  /// Reading takes as long as capturing, so it is done when the graph is first asked for.
+  mutable std::optional<record::CapturedGraph> read;
+  /// As in StepStats, and also measured when they are first asked for.
+  mutable std::optional<plan::Extent> extent;
+  mutable std::size_t arena_bound_bytes = 0;
 
   bool has_breaks() const { return segments.front().then.has_value(); }
+  bool has_branches() const { return !footprint.notes.arm_captures.empty(); }
+
+  record::CapturedGraph& graph() const {
+    if (read) return *read;
+    std::vector<record::SegmentToRead> parts;
+    for (const Segment& segment : segments) {
+      parts.push_back({segment.graph.get(), std::nullopt});
+      if (segment.then) parts.back().then = segment.then->describe();
+    }
+    return read.emplace(record::read_capture(parts, footprint.notes));
+  }
 };
 
 /// One for each segment.

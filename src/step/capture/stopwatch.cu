@@ -1,7 +1,6 @@
 #include "step/capture/stopwatch.hpp"
 
 #include "rules/model/traced_step.hpp"
-#include "step/wiring.hpp"
 
 namespace stepgraph::detail {
 namespace {
@@ -27,28 +26,31 @@ cudaGraphNode_t add_note(cudaGraph_t graph, std::int64_t* time, const cuda::Node
 
 Stopwatch::Stopwatch(const Recording& recording, Exchange& exchange) {
   cudaGraph_t graph = recording.segments.front().graph.get();
-  const Wiring wiring{graph};
-  const std::size_t count = wiring.nodes.size();
+  const plan::Graph& model = recording.graph().model;
+  cuda::Nodes timed;
+  std::vector<std::size_t> places(model.nodes.size());
+  for (std::size_t node = 0; node < model.nodes.size(); ++node) {
+    const plan::Graph::Note& note = model.notes[node];
+    if (note.is_inner) continue;
+    const trace::Event& work = model.nodes[note.part_of.value_or(node)];
+    const char* other = note.is_branch ? "a branch" : "(no kernel)";
+    places[node] = timed.size();
+    timed.push_back(recording.graph().handles[node].node);
+    nodes_.push_back(
+        {work.is_operation() ? rules::describe(work) : other, note.section, model.scheduled[node]});
+  }
+  const std::size_t count = timed.size();
   times_ = exchange.allocate((count + 1) * sizeof(std::int64_t), "profile");
   auto* times = address_of<std::int64_t>(*times_);
-  const auto& sections = recording.annotations.graphs.at(graph).sections;
-  record::GraphReader reader;
   cuda::Nodes notes;
-  for (std::size_t i = 0; i < count; ++i) {
-    cudaGraphNode_t node = wiring.nodes[i];
-    const trace::Event work = reader.read_node(node, cuda::type_of(node));
-    const char* other = recording.annotations.arms.contains(node) ? "a branch" : "(no kernel)";
-    const auto next = sections.upper_bound(i);
-    nodes_.push_back({work.is_operation() ? rules::describe(work) : other,
-                      next != sections.begin() ? std::prev(next)->second : "", wiring.parents[i]});
-    notes.push_back(add_note(graph, times + i, {node}));
-  }
+  for (std::size_t i = 0; i < count; ++i) notes.push_back(add_note(graph, times + i, {timed[i]}));
   // Without these edges, CUDA may put a note off until after the node's children.
   cudaGraphNode_t start = add_note(graph, times + count, {});
   for (std::size_t i = 0; i < count; ++i) {
-    if (wiring.parents[i].empty()) cuda::add_edge(graph, start, wiring.nodes[i]);
-    for (const std::size_t parent : wiring.parents[i]) {
-      cuda::add_edge(graph, notes[parent], wiring.nodes[i]);
+    if (nodes_[i].parents.empty()) cuda::add_edge(graph, start, timed[i]);
+    for (std::size_t& parent : nodes_[i].parents) {
+      parent = places[parent];
+      cuda::add_edge(graph, notes[parent], timed[i]);
     }
   }
 }

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "step/profile.hpp"
 #include "step/capture/recording.hpp"
+#include "step/profile.hpp"
 #include "tensor/ports/exchange.hpp"
 
 namespace stepgraph::detail {

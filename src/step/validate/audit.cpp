@@ -20,34 +20,27 @@ bool is_same(const Event& a, const Event& b) {
   return contents(a) == contents(b) && a.arguments == b.arguments;
 }
 
-std::vector<Event> operations_of(const record::GraphRecord& graph) {
+std::vector<Event> operations_of(const plan::Graph& graph) {
   std::vector<Event> operations;
   std::ranges::copy_if(graph.nodes, std::back_inserter(operations), &Event::is_operation);
   return operations;
 }
 
 /// The first node that has other dependencies, or that does no work and has changed.
-const Event* first_rewired(const record::GraphRecord& before, const record::GraphRecord& after) {
+const Event* first_rewired(const plan::Outline& before, const plan::Outline& after) {
   for (std::size_t i = 0; i < after.nodes.size(); ++i) {
-    const Event& node = after.nodes[i];
+    const Event& node = *after.nodes[i];
     if (i >= before.nodes.size() || after.parents[i] != before.parents[i] ||
-        (!node.is_operation() && !is_same(node, before.nodes[i]))) {
+        (!node.is_operation() && !is_same(node, *before.nodes[i]))) {
       return &node;
     }
   }
-  return before.nodes.size() > after.nodes.size() ? &before.nodes.back() : nullptr;
+  return before.nodes.size() > after.nodes.size() ? before.nodes.back() : nullptr;
 }
 
 }  // namespace
 
-void AuditSchedule::start_gap() {
-  forced_ = false;
-  gap_ = gap_ > longest_gap_ / 2 ? longest_gap_ : 2 * gap_;
-  left_ = gap_ - static_cast<std::int64_t>(random_() % static_cast<std::uint64_t>(gap_ / 4 + 1));
-}
-
-std::vector<rules::Finding> compare_graphs(const record::GraphRecord& before,
-                                           const record::GraphRecord& after,
+std::vector<rules::Finding> compare_graphs(const plan::Graph& before, const plan::Graph& after,
                                            std::span<const rules::AddressRange> memory) {
   std::vector<rules::Finding> findings;
   if (!std::ranges::equal(before.nodes, after.nodes, is_same)) {
@@ -56,7 +49,12 @@ std::vector<rules::Finding> compare_graphs(const record::GraphRecord& before,
   const auto waives_work = [](const Event& node) {
     return (node.allowed & rules::bit(Rule::changing_work)) != 0;
   };
-  const Event* rewired = first_rewired(before, after);
+  const Event* rewired = first_rewired({before, before.parents}, {after, after.parents});
+  // Other declarations give another schedule, though the work is the same.
+  if (rewired == nullptr &&
+      (before.scheduled != before.parents || after.scheduled != after.parents)) {
+    rewired = first_rewired({before, before.scheduled}, {after, after.scheduled});
+  }
   if (rewired == nullptr || std::ranges::any_of(before.nodes, waives_work) ||
       std::ranges::any_of(after.nodes, waives_work) ||
       std::ranges::count(findings, Rule::changing_work, &rules::Finding::rule) > 0) {
@@ -72,7 +70,7 @@ std::vector<rules::Finding> compare_graphs(const record::GraphRecord& before,
   return findings;
 }
 
-void add_sources(record::GraphRecord& graph, std::span<const Event> calls) {
+void add_sources(plan::Graph& graph, std::span<const Event> calls) {
   const auto key = [](const Event& e) {
     return std::pair{e.kind, e.kernel ? std::string_view{e.kernel->name} : std::string_view{}};
   };

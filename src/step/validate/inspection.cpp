@@ -22,7 +22,7 @@ using trace::Kind;
 bool may_be_address(std::uint64_t word) { return word >> 32U != 0 && word >> 48U == 0; }
 
 template <class Visit>
-void each_address(const record::GraphRecord& graph, const Visit& visit) {
+void each_address(const plan::Graph& graph, const Visit& visit) {
   for (const Event& node : graph.nodes) {
     record::each_word(node, [&](std::uint64_t word, std::uint32_t offset) {
       if (may_be_address(word)) visit(node, word, offset);
@@ -80,7 +80,7 @@ void check_pointer(const Event& node, std::uint64_t address, Device& device,
   }
 }
 
-void add_allocations(const record::GraphRecord& graph, const Pool& pool,
+void add_allocations(const plan::Graph& graph, const Pool& pool,
                      std::map<std::uint64_t, std::uint64_t>& sizes) {
   std::unordered_set<std::uint64_t> seen;
   each_address(graph, [&](const Event&, std::uint64_t word, std::uint32_t) {
@@ -104,7 +104,7 @@ std::vector<rules::AddressRange> ranges_of(const std::map<std::uint64_t, std::ui
 
 }  // namespace
 
-void retain_reached(const record::GraphRecord& graph, Pool& pool, Recording& recording) {
+void retain_reached(const plan::Graph& graph, Pool& pool, Recording& recording) {
   auto& used = recording.footprint.used;
   std::unordered_set<std::shared_ptr<Storage>> known{used.begin(), used.end()};
   each_address(graph, [&](const Event&, std::uint64_t word, std::uint32_t) {
@@ -113,8 +113,8 @@ void retain_reached(const record::GraphRecord& graph, Pool& pool, Recording& rec
   });
 }
 
-std::vector<rules::Finding> inspect(const record::GraphRecord& graph, const Recording& recording,
-                                    Device& device) {
+std::vector<rules::Finding> inspect(const plan::Graph& graph, const Recording& recording,
+                                    Device& device, Mode mode) {
   std::vector<rules::Finding> all;
   if (recording.is_empty) {
     all.push_back({Rule::escaped_work, rules::Level::error, "the step's body captured no work",
@@ -126,9 +126,15 @@ std::vector<rules::Finding> inspect(const record::GraphRecord& graph, const Reco
       if ((node.allowed & rules::bit(finding.rule)) == 0) all.push_back(std::move(finding));
     }
   };
-  for (const std::size_t index : graph.beside_branches) {
+  if (const auto& target = recording.footprint.notes.first_upload; target && mode == Mode::replay) {
+    all.push_back({Rule::host_buffer, rules::Level::error,
+                   fmt::format("the body uploads to {} with Frame::upload", *target),
+                   "a replay runs no host code, so it would upload the same bytes again",
+                   "use a stepgraph::Input, or run the step in recapture mode"});
+  }
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
     const Event& node = graph.nodes[index];
-    if (!node.is_operation()) continue;
+    if (!graph.notes[index].is_beside_branch || !node.is_operation()) continue;
     report(
         node,
         {{Rule::escaped_work, rules::Level::error,
@@ -154,18 +160,16 @@ std::vector<rules::Finding> inspect(const record::GraphRecord& graph, const Reco
   return all;
 }
 
-std::vector<rules::AddressRange> foreign_memory(const record::GraphRecord& graph,
-                                                const Pool& pool) {
+std::vector<rules::AddressRange> foreign_memory(const plan::Graph& graph, const Pool& pool) {
   std::map<std::uint64_t, std::uint64_t> sizes;
   add_allocations(graph, pool, sizes);
   return ranges_of(sizes);
 }
 
-std::vector<rules::AddressRange> reachable_memory(const record::GraphRecord& before,
-                                                  const record::GraphRecord& after,
-                                                  const Pool& pool) {
+std::vector<rules::AddressRange> reachable_memory(const plan::Graph& before,
+                                                  const plan::Graph& after, const Pool& pool) {
   std::map<std::uint64_t, std::uint64_t> sizes;
-  for (const record::GraphRecord* graph : {&before, &after}) {
+  for (const plan::Graph* graph : {&before, &after}) {
     add_allocations(*graph, pool, sizes);
     each_address(*graph, [&](const Event&, std::uint64_t word, std::uint32_t) {
       if (pool.owns(word)) sizes[word] = 1;

@@ -6,24 +6,24 @@
 #include "record/graph_reader.hpp"
 #include "rules/model/compare.hpp"
 #include "step/capture/recording.hpp"
+#include "stepgraph/step.hpp"
 
 namespace stepgraph::detail {
 
 /// Adds to `recording` the lasting tensors that the graph reaches through addresses that were
 /// taken before the body ran.
-void retain_reached(const record::GraphRecord& graph, Pool& pool, Recording& recording);
+void retain_reached(const plan::Graph& graph, Pool& pool, Recording& recording);
 
-/// An empty graph, work beside a branch, copies of pageable memory, and pointers into freed or
-/// another device's memory.
-std::vector<rules::Finding> inspect(const record::GraphRecord& graph, const Recording& recording,
-                                    Device& device);
+/// An empty graph, work beside a branch, copies of pageable memory, uploads in replay mode, and
+/// pointers into freed or another device's memory.
+std::vector<rules::Finding> inspect(const plan::Graph& graph, const Recording& recording,
+                                    Device& device, Mode mode);
 
 /// The device allocations outside the pool that the graph may point into.
-std::vector<rules::AddressRange> foreign_memory(const record::GraphRecord& graph, const Pool& pool);
+std::vector<rules::AddressRange> foreign_memory(const plan::Graph& graph, const Pool& pool);
 
 /// Those and the pool's, for both graphs: what `compare_graphs` needs.
-std::vector<rules::AddressRange> reachable_memory(const record::GraphRecord& before,
-                                                  const record::GraphRecord& after,
-                                                  const Pool& pool);
+std::vector<rules::AddressRange> reachable_memory(const plan::Graph& before,
+                                                  const plan::Graph& after, const Pool& pool);
 
 }  // namespace stepgraph::detail

@@ -28,8 +28,6 @@ double number_at(DType dtype, const std::byte* element) {
   return number_at<std::uint8_t>(element);
 }
 
-void wait_for_device() { cuda::check(cudaDeviceSynchronize(), "finish earlier work"); }
-
 }  // namespace
 
 std::optional<Difference> find_difference(DType dtype, std::span<const std::byte> a,
@@ -55,11 +53,16 @@ std::optional<Difference> find_difference(DType dtype, std::span<const std::byte
   return found;
 }
 
-std::vector<std::byte> SavedState::read(const Part& part) {
-  wait_for_device();
+void SavedState::copy(void* to, const void* from, std::size_t bytes) const {
+  device_->waiter().wait_for_stream();  // A pageable copy would wait too, but with no deadline.
+  cuda::check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, device_->stream()),
+              "copy the training state");
+  device_->waiter().wait_for_stream();
+}
+
+std::vector<std::byte> SavedState::read(const Part& part) const {
   std::vector<std::byte> contents(part.bytes);
-  cuda::check(cudaMemcpy(contents.data(), part.address, part.bytes, cudaMemcpyDefault),
-              "save the training state");
+  copy(contents.data(), part.address, part.bytes);
   return contents;
 }
 
@@ -70,12 +73,10 @@ void SavedState::save(Part part) {
 
 // Backward, so that where parts overlap, the one that was saved first wins.
 void SavedState::restore() const {
-  wait_for_device();
+  device_->pool().wait_for_device();  // Work may have escaped to any stream.
   for (auto part = parts_.rbegin(); part != parts_.rend(); ++part) {
-    cuda::check(cudaMemcpy(part->address, part->contents.data(), part->bytes, cudaMemcpyDefault),
-                "restore the training state");
+    copy(part->address, part->contents.data(), part->bytes);
   }
-  wait_for_device();
 }
 
 }  // namespace stepgraph::detail

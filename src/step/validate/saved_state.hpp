@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "memory/device.hpp"
 #include "memory/storage.hpp"
 
 namespace stepgraph::detail {
@@ -22,24 +23,30 @@ struct Difference {
 std::optional<Difference> find_difference(DType dtype, std::span<const std::byte> a,
                                           std::span<const std::byte> b, double tolerance);
 
-/// Calls wait for the device.
+/// Its copies are in the order of the Context's stream, and calls wait for them.
 class SavedState {
  public:
   struct Part {
     std::byte* address;
     std::size_t bytes;
     std::shared_ptr<Storage> storage;  ///< Null for memory that is put back but not compared.
+    std::size_t offset = 0;            ///< Within the storage.
     std::vector<std::byte> contents{};
   };
+
+  explicit SavedState(Device& device) : device_{&device} {}
 
   void save(Part part);
   void restore() const;
   const std::vector<Part>& parts() const { return parts_; }
 
   /// What is on the device now.
-  static std::vector<std::byte> read(const Part& part);
+  std::vector<std::byte> read(const Part& part) const;
 
  private:
+  void copy(void* to, const void* from, std::size_t bytes) const;
+
+  Device* device_;
   std::vector<Part> parts_;
 };
 

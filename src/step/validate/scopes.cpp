@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "cuda/at_exit.hpp"
+#include "memory/frame/body_run.hpp"
 #include "rules/model/traced_step.hpp"
 #include "step/failure.hpp"
-#include "step/pass.hpp"
 #include "step/validate/validator.hpp"
 
 namespace stepgraph {
@@ -40,9 +40,12 @@ bool waits_for_device(const trace::Event& call) {
 
 void waive(std::uint32_t rules) noexcept {
   waived = rules;
-  detail::Pass* pass = detail::Pass::current();
-  if (pass == nullptr) return;
-  cuda::clean_up_on(pass->setup().device().ordinal(), [pass] { pass->note_waivers(); });
+  detail::BodyRun* body = detail::BodyRun::here().body;
+  if (body == nullptr) return;
+  cuda::clean_up_on(body->device().ordinal(), [&] {
+    const record::Mute mute;
+    body->with_log([&](detail::CaptureLog& log) { log.set_waived(rules); });
+  });
 }
 
 }  // namespace

@@ -21,6 +21,11 @@ bool is_replay_only(const Finding& finding) {
          finding.rule == Rule::changing_work || finding.rule == Rule::host_buffer;
 }
 
+bool is_pageable_upload(const trace::Event& event) {
+  return event.kind == trace::Kind::copy && event.source_memory == trace::Memory::pageable &&
+         event.memory != trace::Memory::pageable && !event.has(trace::flag::blocking);
+}
+
 }  // namespace
 
 bool has_error(const Findings& findings) {
@@ -42,53 +47,50 @@ HazardError hazard_error(const std::string& headline, const Findings& findings) 
 }
 
 Validator::Validator(const StepOptions& options, Device& device, Warn warn)
-    : options_{options},
-      device_{device},
-      warn_{std::move(warn)},
-      schedule_{enabled() ? options.validation.audit_every : 0} {}
-
-bool Validator::watches_warm_up(int index) const {
-  return enabled() && index > 0 && index >= options_.warm_up - 2;
-}
+    : options_{options}, device_{device}, warn_{std::move(warn)} {}
 
 void Validator::add_warm_up(std::vector<trace::Event> events) {
   std::ranges::move(events, std::back_inserter(warm_up_events_));
 }
 
 bool Validator::set_capture(std::vector<trace::Event> events) {
-  CapturedWork work = sort_captured_work(events);
+  CapturedWork work =
+      sort_captured_work(events, [this](std::uint64_t word) { return device_.pool().owns(word); });
+  escaped_on_helper_ = work.escaped_on_helper;
   capture_events_ = std::move(events);
   captured_calls_ = std::move(work.captured);
   return work.escaped;
 }
 
-Findings Validator::judge(Mode mode) const {
+Findings Validator::judge(Mode mode, bool is_cut_short) const {
   rules::TraceChecker judge{{.skip_steps = 0, .same_body = true}};
-  for (const trace::Event& event : warm_up_events_) judge.add(event);
-  for (const trace::Event& event : capture_events_) judge.add(event);
+  for (const auto* events : {&warm_up_events_, &capture_events_}) {
+    for (const trace::Event& event : *events) {
+      if (mode != Mode::recapture || !is_pageable_upload(event)) {
+        judge.add(event);
+        continue;
+      }
+      trace::Event staged = event;  // See Uploads.
+      staged.allowed |= rules::bit(Rule::pageable_copy);
+      judge.add(staged);
+    }
+  }
   Findings findings = judge.finish().findings;
-  if (mode == Mode::recapture) std::erase_if(findings, is_replay_only);
+  if (mode == Mode::recapture || is_cut_short) std::erase_if(findings, is_replay_only);
   return findings;
 }
 
-record::GraphRecord Validator::read(Recording& recording) {
-  record::GraphRecord graph;
-  for (const Segment& segment : recording.segments) {
-    reader_.read(segment.graph.get(), recording.annotations, graph);
-    if (!segment.then) continue;
-    graph.nodes.push_back(segment.then->describe());
-    graph.parents.emplace_back();
-  }
+const plan::Graph& Validator::prepare(Recording& recording) const {
+  plan::Graph& graph = recording.graph().model;
   level_stack_addresses(graph.nodes);
   retain_reached(graph, device_.pool(), recording);
   add_sources(graph, captured_calls_);
   return graph;
 }
 
-void Validator::inspect(const record::GraphRecord& graph, const Recording& recording,
-                        Findings& findings) const {
+void Validator::inspect(const Recording& recording, Mode mode, Findings& findings) const {
   if (!enabled()) return;
-  Findings found = detail::inspect(graph, recording, device_);
+  Findings found = detail::inspect(recording.graph().model, recording, device_, mode);
   std::erase_if(found, [&](const Finding& again) {
     return std::ranges::any_of(findings, [&](const Finding& known) {
       return known.rule == again.rule && known.level == Level::error;
@@ -97,8 +99,7 @@ void Validator::inspect(const record::GraphRecord& graph, const Recording& recor
   findings.insert(findings.begin(), found.begin(), found.end());
 }
 
-Findings Validator::compare(const record::GraphRecord& before,
-                            const record::GraphRecord& after) const {
+Findings Validator::compare(const plan::Graph& before, const plan::Graph& after) const {
   return compare_graphs(before, after, reachable_memory(before, after, device_.pool()));
 }
 
@@ -112,47 +113,37 @@ void Validator::drop_accepted(Findings& findings) const {
   std::erase_if(findings, [&](const Finding& known) { return accepted_.contains(key_of(known)); });
 }
 
-std::optional<HazardError> Validator::resolve(Findings findings) {
-  drop_accepted(findings);
-  if (findings.empty()) return std::nullopt;
-
-  const bool is_sure = has_error(findings);
-  HazardError error = hazard_error(fmt::format("a replay of '{}' {} differ from the eager step",
-                                               options_.name, is_sure ? "would" : "might"),
-                                   findings);
-  const Validation& policy = options_.validation;
-  OnHazard action = OnHazard::warn;
-  if (is_sure) {
-    action = policy.decide ? policy.decide(error) : policy.on_hazard;
-    if (action == OnHazard::raise && !policy.decide && options_.fall_back_to_eager) {
-      action = OnHazard::fall_back_to_eager;
-    }
-  }
-  if (action == OnHazard::raise) throw HazardError{error};
-  if (action == OnHazard::fall_back_to_eager) return error;
-  for (const Finding& finding : findings) accepted_.insert(key_of(finding));
-  warn_(error.what());
-  return std::nullopt;
+HazardError Validator::describe(const Findings& findings) const {
+  return hazard_error(fmt::format("a replay of '{}' {} differ from the eager step", options_.name,
+                                  has_error(findings) ? "would" : "might"),
+                      findings);
 }
 
-void Validator::accept(record::GraphRecord graph, std::int64_t iteration) {
-  live_ = std::move(graph);
+OnHazard Validator::policy_for(const Findings& findings, const HazardError& described) const {
+  const Validation& policy = options_.validation;
+  if (!has_error(findings)) return OnHazard::warn;
+  if (policy.decide) return policy.decide(described);
+  const bool falls_back = policy.on_hazard == OnHazard::raise && options_.fall_back_to_eager;
+  return falls_back ? OnHazard::fall_back_to_eager : policy.on_hazard;
+}
+
+void Validator::accept(const Findings& findings, const HazardError& described) {
+  for (const Finding& finding : findings) accepted_.insert(key_of(finding));
+  warn_(described.what());
+}
+
+void Validator::drop_watched_calls() {
   warm_up_events_ = {};
   capture_events_ = {};
-  passed_audit(iteration);
+  escaped_on_helper_ = false;
 }
 
-void Validator::passed_audit(std::int64_t iteration) {
-  last_verified_ = iteration;
-  schedule_.start_gap();
-}
-
-DriftError Validator::drift_error(const Findings& findings) const {
+DriftError Validator::drift_error(const Findings& findings, std::int64_t last_verified) const {
   return {hazard_error(fmt::format("'{}' has drifted from its graph, which was last verified at "
                                    "iteration {}; the iterations since may be wrong",
-                                   options_.name, last_verified_),
+                                   options_.name, last_verified),
                        findings),
-          last_verified_};
+          last_verified};
 }
 
 }  // namespace stepgraph::detail

@@ -4,8 +4,8 @@
 #include <set>
 #include <tuple>
 
-#include "step/validate/audit.hpp"
 #include "step/capture/recording.hpp"
+#include "step/validate/audit.hpp"
 #include "step/validate/call_watch.hpp"
 #include "stepgraph/step.hpp"
 
@@ -25,36 +25,34 @@ class Validator {
   Validator(const StepOptions& options, Device& device, Warn warn);
 
   bool enabled() const { return options_.validation.enabled; }
-  AuditSchedule& schedule() { return schedule_; }
 
-  /// Only the last two warm-up iterations are watched, and never the first, so that first-use work
-  /// is not taken for a hazard.
-  bool watches_warm_up(int index) const;
   CallWatch watch() const { return {options_.name, device_, warn_, warm_up_events_}; }
   void add_warm_up(std::vector<trace::Event> events);
   /// Returns whether any of the work escaped the capture, and so ran.
   bool set_capture(std::vector<trace::Event> events);
-  /// What the watched iterations show, given that the step runs in `mode`.
-  Findings judge(Mode mode) const;
+  /// Whether another thread ran work on the step's memory during that capture.
+  bool has_escaped_on_helper() const { return escaped_on_helper_; }
+  /// What the watched iterations show, given that the step runs in `mode`. A capture that
+  /// `is_cut_short` differs from the warm-up, but not as the cause of its failure.
+  Findings judge(Mode mode, bool is_cut_short = false) const;
 
-  /// Reads a graph, and makes its recording keep what it points into.
-  record::GraphRecord read(Recording& recording);
-  /// Adds what the graph shows to `findings`, for the rules that have no error there yet.
-  void inspect(const record::GraphRecord& graph, const Recording& recording,
-               Findings& findings) const;
-  Findings compare(const record::GraphRecord& before, const record::GraphRecord& after) const;
+  /// Gives a recording's graph its sources, and makes the recording keep what it points into.
+  const plan::Graph& prepare(Recording& recording) const;
+  /// Adds what a prepared graph shows to `findings`, for the rules that have no error there yet.
+  void inspect(const Recording& recording, Mode mode, Findings& findings) const;
+  Findings compare(const plan::Graph& before, const plan::Graph& after) const;
 
   /// Removes those that the policy has let pass before.
   void drop_accepted(Findings& findings) const;
-  /// Applies the policy to the findings that were not accepted before. Throws HazardError, or
-  /// returns the error to fall back on, or nothing if the graph may be used.
-  std::optional<HazardError> resolve(Findings findings);
+  HazardError describe(const Findings& findings) const;
+  /// What the user wants done about them. Findings that are not certain only warn.
+  OnHazard policy_for(const Findings& findings, const HazardError& described) const;
+  /// Warns of them, and lets them pass from now on.
+  void accept(const Findings& findings, const HazardError& described);
 
-  /// Takes `graph` as the one that audits compare with, and drops the warm-up's events.
-  void accept(record::GraphRecord graph, std::int64_t iteration);
-  const record::GraphRecord& live() const { return live_; }
-  void passed_audit(std::int64_t iteration);
-  DriftError drift_error(const Findings& findings) const;
+  /// Once the step has a graph.
+  void drop_watched_calls();
+  DriftError drift_error(const Findings& findings, std::int64_t last_verified) const;
 
  private:
   using Key = std::tuple<rules::Rule, rules::Level, std::uint64_t, std::string>;
@@ -64,13 +62,10 @@ class Validator {
   const StepOptions& options_;
   Device& device_;
   Warn warn_;
-  AuditSchedule schedule_;
-  record::GraphReader reader_;
   std::vector<trace::Event> warm_up_events_;
   std::vector<trace::Event> capture_events_;
   std::vector<trace::Event> captured_calls_;
-  record::GraphRecord live_;
-  std::int64_t last_verified_ = 0;
+  bool escaped_on_helper_ = false;
   std::set<Key> accepted_;
 };
 

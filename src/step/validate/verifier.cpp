@@ -16,7 +16,18 @@ namespace {
 /// The memory that an iteration may change, as it was before.
 class State {
  public:
-  explicit State(Launcher& launcher) : sequence_{&launcher.setup().exchange->sequence()} {
+  explicit State(Launcher& launcher)
+      : device_{launcher.device()},
+        sequence_{&launcher.setup().exchange->sequence()},
+        saved_{device_} {
+    device_.pool().wait_for_device();
+    std::erase_if(device_.scratch(), [](const auto& entry) {
+      return entry.second.tensor && entry.second.tensor->expired();
+    });
+    for (const auto& [memory, scratch] : device_.scratch()) {
+      const auto begin = reinterpret_cast<std::uintptr_t>(memory);
+      scratch_.add({begin, begin + scratch.bytes});
+    }
     for (const auto& storage : launcher.device().pool().storages()) {
       if (storage->obstacle().empty()) add(storage);
     }
@@ -25,15 +36,15 @@ class State {
 
   /// Adds the views that the body used, and the other allocations that the graph points into, so
   /// that they are not updated twice. Returns how many of those will not be compared.
-  std::size_t add_reached(const Recording& recording, const record::GraphRecord& graph,
-                          Pool& pool) {
+  std::size_t add_reached(const Recording& recording, const plan::Graph& graph, Pool& pool) {
     for (const auto& storage : recording.footprint.used) {
       if (dynamic_cast<const PortStorage*>(storage.get()) == nullptr) add(storage);
     }
     std::size_t unnamed = 0;
     for (const auto [address, bytes] : foreign_memory(graph, pool)) {
-      if (covered_.within({address, address + bytes}).empty()) ++unnamed;
-      saved_.save({reinterpret_cast<std::byte*>(address), bytes, nullptr});
+      const ledger::Range whole{address, address + bytes};
+      if (covered_.within(whole).empty() && !scratch_.gaps(whole).empty()) ++unnamed;
+      save(whole, nullptr);
     }
     return unnamed;
   }
@@ -49,13 +60,14 @@ class State {
     }
     std::vector<SavedState::Part> parts;
     for (const SavedState::Part& part : saved_.parts()) {
-      if (part.storage) parts.push_back({part.address, part.bytes, part.storage});
+      if (part.storage) parts.push_back({part.address, part.bytes, part.storage, part.offset});
     }
     std::ranges::stable_sort(parts, {}, [&](const SavedState::Part& part) {
       const auto found = order.find(part.storage.get());
       return found != order.end() ? found->second : order.size();
     });
-    SavedState now;
+    device_.pool().wait_for_device();
+    SavedState now{device_};
     for (SavedState::Part& part : parts) now.save(std::move(part));
     return now;
   }
@@ -63,16 +75,24 @@ class State {
  private:
   void add(const std::shared_ptr<Storage>& storage) {
     if (storage.get() == sequence_) return;  // It counts launches, which are not undone.
-    auto* address = address_of<std::byte>(*storage);
-    const auto begin = reinterpret_cast<std::uintptr_t>(address);
+    const auto begin = reinterpret_cast<std::uintptr_t>(address_of<std::byte>(*storage));
     if (covered_.gaps({begin, begin + storage->bytes()}).empty()) return;
     covered_.add({begin, begin + storage->bytes()});
-    saved_.save({address, storage->bytes(), storage});
+    save({begin, begin + storage->bytes()}, storage);
   }
 
+  void save(ledger::Range whole, const std::shared_ptr<Storage>& storage) {
+    for (const ledger::Range part : scratch_.gaps(whole)) {
+      saved_.save({reinterpret_cast<std::byte*>(part.begin), part.bytes(), storage,
+                   part.begin - whole.begin});
+    }
+  }
+
+  Device& device_;
   const Storage* sequence_;
   SavedState saved_;
   ledger::RangeSet covered_;
+  ledger::RangeSet scratch_;
 };
 
 struct Mismatch {
@@ -83,13 +103,14 @@ struct Mismatch {
 std::optional<Mismatch> first_mismatch(const SavedState& eager, double tolerance) {
   for (const SavedState::Part& part : eager.parts()) {
     const auto difference =
-        find_difference(part.storage->dtype(), part.contents, SavedState::read(part), tolerance);
+        find_difference(part.storage->dtype(), part.contents, eager.read(part), tolerance);
     if (!difference) continue;
     return Mismatch{
         part.storage->name(),
         fmt::format("{} differs in {} of its elements: element {} is {:.9g} after the eager step, "
                     "and {:.9g} after the graph",
-                    part.storage->describe(), difference->count, difference->first,
+                    part.storage->describe(), difference->count,
+                    difference->first + part.offset / size_of(part.storage->dtype()),
                     difference->in_a, difference->in_b)};
   }
   return std::nullopt;
@@ -116,18 +137,18 @@ void verify_iteration(const Verification& job) {
   Recording second = job.capture(&plan, order);
   std::optional<Recording> contrary;
   if (order == plan::Order::by_data) contrary = job.capture(&plan, plan::Order::contrary);
-  const record::GraphRecord graph = job.validator.read(second);
+  const plan::Graph& graph = job.validator.prepare(second);
   std::string problems;
-  Findings findings = job.validator.compare(job.validator.read(first), graph);
+  Findings findings = job.validator.compare(job.validator.prepare(first), graph);
   if (has_error(findings)) {
     problems = "its body advances host state, for two captures in a row differ";
   } else if (job.live != nullptr) {
-    findings = job.validator.compare(job.validator.live(), graph);
+    findings = job.validator.compare(job.live->graph().model, graph);
     if (has_error(findings)) problems = "it has drifted from its graph";
   }
   Pool& pool = launcher.device().pool();
   const std::size_t unnamed = state.add_reached(second, graph, pool);
-  if (job.live != nullptr) state.add_reached(*job.live, job.validator.live(), pool);
+  if (job.live != nullptr) state.add_reached(*job.live, job.live->graph().model, pool);
   const Executable stand_in =
       job.live != nullptr ? Executable{} : instantiate(second, launcher.device().stream());
 
@@ -164,7 +185,7 @@ void verify_iteration(const Verification& job) {
     }
   } catch (...) {
     state.restore();
-    launcher.setup().progress = Progress::none;
+    launcher.setup().phase.reach(Progress::none);
     throw;
   }
   if (unnamed > 0) {

@@ -45,6 +45,13 @@ void Exchange::wait_for_uploads() const noexcept {
   cuda::ignore(cudaStreamSynchronize(upload_stream_.get()));
 }
 
+void Exchange::prepare_for_body() {
+  constexpr std::size_t most_staged_bytes = std::size_t{256} << 20U;
+  waiter().wait_for(host_buffers_free_after_);
+  if (staging_.used_bytes() > most_staged_bytes) waiter().wait_for_stream();
+  device_->release_finished();
+}
+
 void Exchange::make_room(Outputs outputs) {
   if (launched_ >= ticket_count) waiter().wait_for(launched_ - ticket_count + 1);
   for (const auto& output : outputs) output->make_room();

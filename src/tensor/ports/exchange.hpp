@@ -8,6 +8,7 @@
 #include "memory/storage.hpp"
 #include "stepgraph/tensor.hpp"
 #include "tensor/ports/exchange_kernels.hpp"
+#include "tensor/ports/staging.hpp"
 
 namespace stepgraph::detail {
 
@@ -47,6 +48,16 @@ class Exchange {
   /// How many iterations have been launched. Each segment of one counts.
   std::uint64_t launched() const { return launched_; }
   cuda::Waiter& waiter() const { return device_->waiter(); }
+  Staging& staging() { return staging_; }
+
+  /// The next ticket begins an iteration of a step. Its Breaks give it more.
+  void begin_iteration() { first_ticket_ = launched_; }
+  std::uint64_t first_ticket() const { return first_ticket_; }
+
+  /// Notes that the last iteration uploads from pinned memory which the body may write.
+  void hold_host_buffers() { host_buffers_free_after_ = launched_; }
+  /// Waits until a body may run: until those are free, and not too much is staged.
+  void prepare_for_body();
 
   /// Has the next iteration, of whichever step, deliver this port's new data.
   void post(const std::shared_ptr<Inbound>& port);
@@ -77,6 +88,9 @@ class Exchange {
   std::uint64_t* sequence_;
   std::uint64_t steps_ = 0;
   std::uint64_t launched_ = 0;
+  std::uint64_t first_ticket_ = 0;
+  std::uint64_t host_buffers_free_after_ = 0;
+  Staging staging_;
   std::vector<std::weak_ptr<Inbound>> posted_;
   bool uploading_ = false;
 };

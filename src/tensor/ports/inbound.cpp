@@ -125,11 +125,12 @@ void Inbound::delivered_by(std::uint64_t count) {
   posted_ = false;
 }
 
-std::byte* Inbound::use(ledger::Range part, Access access) {
-  std::byte* address = PortStorage::use(part, access);
+std::byte* Inbound::use(ledger::Range /*part*/, Access access) {
+  const std::shared_ptr<BodyRun> body = require_body();
+  body->retain(*this);
   if (persists_ && access == Access::write) throw UsageError{"a step cannot write to " + title()};
-  if (!Body::current()->is_captured()) require_ready();  // A graph is checked at its launch.
-  return address;
+  if (!body->is_captured()) require_ready();  // A graph is checked at its launch.
+  return target();
 }
 
 }  // namespace stepgraph::detail

@@ -1,5 +1,7 @@
 #include "tensor/ports/outbound.hpp"
 
+#include <algorithm>
+#include <span>
 #include <utility>
 
 #include "memory/frame/body_run.hpp"
@@ -13,14 +15,15 @@ Outbound::Outbound(std::shared_ptr<Exchange> exchange, const std::string& name, 
 
 Publication Outbound::publication() const { return {target(), host_slot(0), chunks(), depth()}; }
 
-std::byte* Outbound::use(ledger::Range part, Access access) {
-  std::byte* address = PortStorage::use(part, access);
-  if (Body::current()->is_in_arm()) {
+std::byte* Outbound::use(ledger::Range /*part*/, Access /*access*/) {
+  const std::shared_ptr<BodyRun> body = require_body();
+  if (body->is_in_arm()) {
     throw UsageError{title() +
                      " cannot be used inside a branch, because a graph would send it whichever "
                      "arm ran; copy to it afterwards"};
   }
-  return address;
+  body->retain(*this, !BodyRun::here().is_ordered);  // A raw address may be used after a Break.
+  return target();
 }
 
 void Outbound::make_room() {
@@ -33,33 +36,53 @@ void Outbound::make_room() {
 
 void Outbound::expect(std::uint64_t sequence, std::int64_t iteration) {
   in_use_until(sequence + 1);
-  in_flight_.push_back({sequence, iteration});
+  in_flight_.push_back({sequence, exchange().first_ticket(), iteration});
 }
 
 void Outbound::collect() {
   const std::uint64_t finished = exchange().waiter().finished();
   exchange().waiter().poll();  // An aborted collective ends too, with wrong results.
-  const std::byte* value = nullptr;
   for (; !in_flight_.empty() && in_flight_.front().sequence < finished; in_flight_.pop_front()) {
-    value = host_slot(in_flight_.front().sequence % depth());
-    values_.insert(values_.end(), value, value + bytes());
-    iterations_.push_back(in_flight_.front().iteration);
+    const Expected& arrived = in_flight_.front();
+    const std::span<const std::byte> value{host_slot(arrived.sequence % depth()), bytes()};
+    if (newest_ && newest_->first_ticket == arrived.first_ticket) {
+      if (std::ranges::equal(value, newest_value_)) continue;
+      if (!iterations_.empty()) {  // An earlier segment's value, which nobody has taken.
+        iterations_.pop_back();
+        values_.resize(values_.size() - bytes());
+      }
+    }
+    values_.insert(values_.end(), value.begin(), value.end());
+    iterations_.push_back(arrived.iteration);
+    newest_ = arrived;
+    newest_value_.assign(value.begin(), value.end());
   }
-  if (value == nullptr) return;
-  newest_iteration_ = iterations_.back();
-  newest_value_.assign(value, value + bytes());
 }
 
-void Outbound::take(std::vector<std::int64_t>& iterations, std::vector<std::byte>& values) {
+bool Outbound::may_be_replaced(bool flushes) const {
+  if (!newest_) return false;
+  if (!in_flight_.empty()) return in_flight_.front().first_ticket == newest_->first_ticket;
+  const Device& device = exchange().device();
+  return device.is_in_break() && newest_->first_ticket == exchange().first_ticket() &&
+         !(flushes && device.is_break_thread());
+}
+
+void Outbound::take(std::vector<std::int64_t>& iterations, std::vector<std::byte>& values,
+                    bool flushes) {
   collect();
   iterations = std::exchange(iterations_, {});
   values = std::exchange(values_, {});
+  if (iterations.empty() || !may_be_replaced(flushes)) return;
+  iterations_ = {iterations.back()};
+  values_ = newest_value_;
+  iterations.pop_back();
+  values.resize(values.size() - bytes());
 }
 
 void Outbound::newest(std::vector<std::int64_t>& iterations, std::vector<std::byte>& values) {
   collect();
-  if (newest_value_.empty()) throw UsageError{"no step has written " + title() + " yet"};
-  iterations = {newest_iteration_};
+  if (!newest_) throw UsageError{"no step has written " + title() + " yet"};
+  iterations = {newest_->iteration};
   values = newest_value_;
 }
 

@@ -40,14 +40,15 @@ std::string PortStorage::title() const {
                         : fmt::format("{} '{}'", kind_, name());
 }
 
-std::byte* PortStorage::use(ledger::Range /*part*/, Access /*access*/) {
-  Body* body = Body::current();
+std::shared_ptr<BodyRun> PortStorage::user() const { return BodyRun::find(&exchange_->device()); }
+
+std::shared_ptr<BodyRun> PortStorage::require_body() const {
+  std::shared_ptr<BodyRun> body = user();
   if (body == nullptr || &body->device() != &exchange_->device()) {
     throw UsageError{title() +
                      " has a device address only inside the body of a step of its Context"};
   }
-  body->retain(*this);
-  return address_;
+  return body;
 }
 
 }  // namespace stepgraph::detail

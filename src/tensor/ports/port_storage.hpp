@@ -21,9 +21,10 @@ class PortStorage : public Storage {
   /// For messages, such as `Input 'tokens'`.
   std::string title() const;
 
-  std::byte* use(ledger::Range part, Access access) override;
+  std::shared_ptr<BodyRun> user() const override;
 
  protected:
+  std::shared_ptr<BodyRun> require_body() const;
   std::size_t depth() const { return depth_; }
   std::size_t slot_bytes() const { return slot_bytes_; }
   std::byte* host_slot(std::size_t slot) const { return ring_.get() + slot * slot_bytes_; }

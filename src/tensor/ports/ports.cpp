@@ -1,7 +1,7 @@
 #include "stepgraph/ports.hpp"
 
-#include "tensor/ports/inbound.hpp"
 #include "tensor/internals.hpp"
+#include "tensor/ports/inbound.hpp"
 #include "tensor/ports/outbound.hpp"
 
 namespace stepgraph::detail {
@@ -64,7 +64,7 @@ OutboundPort::Records OutboundPort::take(bool wait) {
   if (wait) await_results(*ring_, "Output::flush");
   const HostCall scope{ring_->exchange().device(), "Output::drain"};
   Records records;
-  ring_->take(records.iterations, records.bytes);
+  ring_->take(records.iterations, records.bytes, wait);
   return records;
 }
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _native
+from . import _native, _shared_state
 
 
 @dataclass
@@ -34,17 +34,49 @@ _turn = threading.RLock()
 # The open regions, outermost first. Only the last one's allocations are routed.
 _open: list[tuple[_Part, bool]] = []
 _routing = ExitStack()
+# Pools that take no more tensors. Their objects stay, because destroying one during any capture or
+# routing ends the process.
+_retired: list[Any] = []
+_MOST_KEPT_BYTES = 64 << 20
 
 
 @atexit.register
 def _keep_pools() -> None:
-    _native.keep_until_exit(_parts)
+    _native.keep_until_exit((_parts, _retired))
 
 
 def _new_pool() -> Any:
     import torch
 
     return torch.cuda.MemPool(_native.allocator())
+
+
+def _retire_large_pool(part: _Part) -> None:
+    """PyTorch gives a pool's free segments back only once the pool has no user.
+
+    A small pool stays in use, so that many short regions do not take a segment each.
+    """
+    import torch
+
+    pool = part.tensor_pool
+    if pool is None or any(part is other for other, _ in _open):
+        return
+    if sum(segment["total_size"] for segment in pool.snapshot()) >= _MOST_KEPT_BYTES:
+        part.tensor_pool = None
+        _retired.append(pool)
+        torch._C._cuda_releasePool(part.device, pool.id)
+
+
+def _release_retired_memory() -> None:
+    """Inside a region PyTorch does not do this by itself when memory runs out."""
+    import torch
+
+    retired = {tuple(pool.id) for pool in _retired}
+    if retired and any(
+        tuple(segment["segment_pool_id"]) in retired and segment["allocated_size"] == 0
+        for segment in torch.cuda.memory_snapshot()
+    ):
+        torch.cuda.empty_cache()
 
 
 def _route() -> None:
@@ -56,9 +88,11 @@ def _route() -> None:
     part, is_capture = _open[-1]
     part.call("select")
     if not is_capture:
+        _shared_state.prepare()
         if part.tensor_pool is None:
             part.tensor_pool = _new_pool()
         _routing.enter_context(torch.cuda.use_mem_pool(part.tensor_pool, part.device))
+        _routing.enter_context(_shared_state.on_new_stream(_route))
 
 
 @contextmanager
@@ -74,12 +108,16 @@ def _inside(tag: str, keeps: bool, is_capture: bool) -> Iterator[_Part]:
             raise RuntimeError(f"the tag '{tag}' is paused; resume it first")
         key = (tag, torch.cuda.current_device(), bool(keeps))
         part = _parts.setdefault(key, _Part(*key))
+        _routing.close()
+        _release_retired_memory()
         _open.append((part, is_capture))
         try:
             _route()
             yield part
         finally:
             _open.pop()
+            _routing.close()
+            _retire_large_pool(part)
             _route()
 
 
@@ -131,7 +169,10 @@ def cuda_graph(
                 pool = part.graph_pools[-1].id
             elif all(tuple(known.id) != tuple(pool) for known in part.graph_pools):
                 raise ValueError(f"the pool {pool} is not that of a graph of the tag '{part.tag}'")
-            with torch.cuda.graph(cuda_graph, pool, stream, capture_error_mode):
+            capture = torch.cuda.graph(cuda_graph, pool, stream, capture_error_mode)
+            with torch.cuda.stream(capture.capture_stream):
+                _shared_state.prepare(for_backward=True)
+            with capture:
                 yield
             _guard_replays(cuda_graph, part)
 

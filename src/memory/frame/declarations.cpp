@@ -1,4 +1,4 @@
-#include "memory/declarations.hpp"
+#include "memory/frame/declarations.hpp"
 
 #include <algorithm>
 
@@ -6,10 +6,12 @@ namespace stepgraph::detail {
 
 void Declarations::begin(cudaStream_t stream, Operation kind) noexcept {
   if (depth_++ > 0) {
-    if (kind == Operation::undeclared) withdraw();
+    if (kind == Operation::undeclared || thread_ != std::this_thread::get_id()) withdraw();
     return;
   }
-  current_ = {};
+  touches_.clear();
+  starts_early_ = false;
+  thread_ = std::this_thread::get_id();
   stream_ = stream;
   kind_ = kind;
   is_declared_ = false;
@@ -18,7 +20,7 @@ void Declarations::begin(cudaStream_t stream, Operation kind) noexcept {
     cuda::CaptureState state = cuda::capture_state(stream);
     if (state.frontier.empty()) return;
     frontier_ = std::move(state.frontier);
-    forked_ = kind == Operation::call ? cuda::dependents_of(frontier_[0]) : cuda::Nodes{};
+    forked_ = kind != Operation::launch ? cuda::dependents_of(frontier_[0]) : cuda::Nodes{};
     is_declared_ = true;
   } catch (...) {  // NOLINT(bugprone-empty-catch): the operation itself reports a broken stream.
   }
@@ -44,7 +46,10 @@ void Declarations::claim_nodes() {
     chain.push_back(at[0]);
     at = cuda::dependencies_of(at[0]).nodes;
   }
-  for (cudaGraphNode_t node : chain) nodes_[node] = current_;
+  for (cudaGraphNode_t node : chain) {
+    notes_.nodes[node].touches = touches_;
+    notes_.nodes[node].starts_early = starts_early_;
+  }
 }
 
 void Declarations::touch(const void* address, std::size_t bytes, Access access) {
@@ -57,7 +62,7 @@ void Declarations::touch(const void* address, std::size_t bytes, Access access) 
   // Taking the address of what is listed says nothing new. Anything else may be written.
   if (access == Access::unknown && std::ranges::any_of(listed_, covers)) return;
   if (access != Access::unknown) listed_.push_back({touch, depth_});
-  current_.touches.push_back(touch);
+  touches_.push_back(touch);
 }
 
 // Code that was compiled for a card before Hopper has no wait in it, whatever card runs it.
@@ -69,12 +74,7 @@ void Declarations::allow_early_start(const void* kernel) {
     cuda::check(cudaFuncGetAttributes(&attributes, kernel), "look up a kernel");
     known->second = attributes.ptxVersion >= 90;
   }
-  current_.starts_early = known->second;
-}
-
-const Declarations::Node* Declarations::find(cudaGraphNode_t node) const {
-  const auto found = nodes_.find(node);
-  return found != nodes_.end() ? &found->second : nullptr;
+  starts_early_ = known->second;
 }
 
 }  // namespace stepgraph::detail

@@ -1,22 +1,19 @@
 #pragma once
 
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
-#include "cuda/graph.hpp"
-#include "plan/conflicts.hpp"
+#include "memory/frame/capture_log.hpp"
 #include "stepgraph/queue.hpp"
 
 namespace stepgraph::detail {
 
-/// What the nodes of a capture read and write, as far as launches and calls have said. Whenever it
-/// is in doubt, it leaves a node out, which makes that node a barrier.
+/// Notes what the nodes of a capture read and write, as far as launches and calls have said.
+/// Whenever it is in doubt, it leaves a node out, which makes that node keep its place.
 class Declarations {
  public:
-  struct Node {
-    std::vector<plan::Touch> touches;
-    bool starts_early = false;
-  };
+  explicit Declarations(CaptureNotes& notes) : notes_{notes} {}
 
   /// An operation within another counts as part of the outer one.
   void begin(cudaStream_t stream, Operation kind) noexcept;
@@ -28,8 +25,6 @@ class Declarations {
   /// For work that must keep its place whatever memory it uses, such as a collective.
   void withdraw() { is_declared_ = false; }
 
-  const Node* find(cudaGraphNode_t node) const;
-
  private:
   struct Listed {
     plan::Touch touch;
@@ -38,7 +33,8 @@ class Declarations {
 
   void claim_nodes();
 
-  std::unordered_map<cudaGraphNode_t, Node> nodes_;
+  CaptureNotes& notes_;
+  std::thread::id thread_;
   std::unordered_map<const void*, bool> kernels_that_wait_;
   int depth_ = 0;
   bool is_declared_ = false;
@@ -46,7 +42,8 @@ class Declarations {
   cudaStream_t stream_ = nullptr;
   cuda::Nodes frontier_;
   cuda::Nodes forked_;  // Other streams' nodes that already followed the frontier.
-  Node current_;
+  std::vector<plan::Touch> touches_;
+  bool starts_early_ = false;
   std::vector<Listed> listed_;  // By the operations that are open now.
 };
 
