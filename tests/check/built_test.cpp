@@ -252,3 +252,50 @@ TEST_CASE("a launch is shown at its caller with or without the kernel's wrapper"
     CHECK(Stack{{stub, frame(caller, 2), frame("main", 3)}}.lead()->line == 2);
   }
 }
+
+TEST_CASE("an integer that changes in a large struct is found unless a library launched it") {
+  const std::uint64_t stride = GENERATE(1, 5'000'000, 1 << 22, 1 << 28);
+  const auto roomy = [&](const char* name, std::uint64_t step, std::uint64_t leftover = 0) {
+    std::vector<std::uint64_t> words(64);
+    words[0] = buffer;
+    words[20] = stride * step;
+    words[50] = leftover;
+    return launch(name, words, 1, true);
+  };
+  const auto verdict = [&](const char* name, std::uint64_t leftover) {
+    Run run;
+    for (int i = 1; i < 8; ++i) run.step({roomy(name, i, leftover)});
+    return run.verdict();
+  };
+  CHECK(verdict("_Z1k1S", 0) == "error frozen-value:1");
+  CHECK(verdict("_ZN2at6native1kE1S", 0).empty());
+  if (stride == 1) CHECK(verdict("_Z1k1S", host_address) == "note frozen-value:1");
+  const std::vector<rules::AddressRange> memory{{buffer, 1 << 20}};
+  CHECK_FALSE(rules::compare_operations(std::vector{roomy("_Z1k1S", 1)},
+                                        std::vector{roomy("_Z1k1S", 2)}, memory).empty());
+}
+
+TEST_CASE("an event that a Step's body records for the host is an error") {
+  const auto verdict = [](std::uint32_t flags, bool is_awaited) {
+    Event record = event(Kind::event_record, 7);
+    record.handle = 5;
+    record.flags = flags;
+    Event wait = record;
+    wait.kind = is_awaited ? Kind::event_wait : Kind::other;
+    Run run{{.skip_steps = 0, .same_body = true}};
+    run.step({event(Kind::capture_begin), launch("k", {buffer}), record, wait,
+              event(Kind::capture_end)});
+    return run.verdict();
+  };
+  CHECK(verdict(0, false) == "error outside-dependency:7");
+  CHECK(verdict(0, true).empty());
+  CHECK(verdict(trace::flag::external, false).empty());
+}
+
+TEST_CASE("a finding without a line says why") {
+  rules::Finding finding{Rule::host_sync, Level::error, "waits", "breaks", "do not"};
+  finding.stack = at_line(0, "");
+  CHECK_THAT(rules::render_findings({&finding, 1}), mentions("no file and line: "));
+  finding.stack = at_line(3);
+  CHECK_THAT(rules::render_findings({&finding, 1}), !mentions("no file and line"));
+}

@@ -1,4 +1,4 @@
-stepgraph_add_test(plan-tests SOME_ALONE
+stepgraph_add_test(plan-tests
   SOURCES
     file_test.cpp frame_book_test.cpp history_test.cpp placement_test.cpp ranges_test.cpp
     schedule_test.cpp settings_test.cpp
@@ -9,8 +9,8 @@ endif()
 
 stepgraph_add_test(library-tests
   SOURCES
-    agreement_test.cpp comparison_test.cpp failure_text_test.cpp mode_test.cpp profile_test.cpp
-    view_test.cpp
+    agreement_test.cpp comparison_test.cpp failure_text_test.cpp mode_test.cpp phase_test.cpp
+    profile_test.cpp view_test.cpp
   LIBRARIES stepgraph::stepgraph)
 
 add_library(stepgraph_test_kernels STATIC kernels.cu)
@@ -23,7 +23,10 @@ stepgraph_add_test(library-gpu-tests GPU SOME_ALONE
     audit_test.cpp branch_test.cpp break_test.cpp deadline_test.cpp device_test.cpp
     failure_test.cpp fork_test.cpp ops_test.cpp pause_test.cpp pool_test.cpp ports_test.cpp
     random_test.cpp reorder_test.cpp samples_test.cpp snapshot_test.cpp speed_test.cpp
-    steady_test.cpp step_test.cpp thrust_test.cu variant_test.cpp verify_test.cpp
+    steady_test.cpp step_test.cpp threads_test.cpp thrust_test.cu upload_test.cpp variant_test.cpp
+    verify_test.cpp
+    differential/differential_test.cpp differential/generator.cpp differential/machine.cpp
+    differential/model.cpp
   LIBRARIES stepgraph_test_kernels)
 add_dependencies(library-gpu-tests
   sample-branch sample-break sample-buckets sample-deadline sample-loop sample-offload

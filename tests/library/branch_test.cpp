@@ -165,6 +165,66 @@ TEST_CASE("a capture that breaks inside an arm is cleaned up", "[provokes-errors
   CHECK(scalar(gpu, total) == 3);
 }
 
+TEST_CASE("a first-use call in an arm that warm-up never entered is an error", "[provokes-errors]") {
+  const bool is_nested = GENERATE(false, true);
+  const bool allocates = GENERATE(false, true);
+  sg::StepOptions options = GENERATE(false, true) ? unchecked() : sg::StepOptions{};
+  for (int round = 0; round < 5; ++round) {
+    sg::Context gpu;
+    const auto flag = gpu.zeros<int>({1});
+    const auto total = gpu.zeros<float>({1});
+    bool is_first_use = true;
+    const auto arm = [&](sg::Frame& f) {
+      void* workspace = nullptr;
+      if (is_first_use) allocates ? cudaMalloc(&workspace, 1024) : cudaDeviceSynchronize();
+      f.launch(kernel::add, 1, 1, total, 1.F);
+    };
+    sg::Step step{gpu,
+                  [&](sg::Frame& f) {
+                    f.run_if(flag, [&] { is_nested ? f.run_if(flag, [&] { arm(f); }) : arm(f); });
+                  },
+                  options};
+    run(step, 3);
+    CHECK(thrown<sg::Error>([&] { step.run(); }).progress() == sg::Progress::none);
+    is_first_use = false;
+    sg::fill(gpu, flag, 1);
+    run(step, 2);
+    CHECK(scalar(gpu, total) == 2);
+  }
+}
+
+TEST_CASE("an arm keeps its copies, memsets and packed arguments") {
+  sg::Context gpu;
+  const auto flag = gpu.full<int>({1}, 1);
+  const auto totals = gpu.full<float>({3}, 1);
+  sg::Step step{gpu,
+                [&](sg::Frame& f) {
+                  f.run_if(flag, [&] {
+                    packed_add(totals[0].data(), 2, f.stream());
+                    sg::copy(f, totals[1], totals[0]);
+                    cudaMemsetAsync(totals[2].data(), 0, sizeof(float), f.stream());
+                  });
+                },
+                in_mode(sg::Mode::replay, 0)};
+  run(step, 3);
+  CHECK(gpu.download(totals) == std::vector<float>{7, 7, 0});
+}
+
+TEST_CASE("work of an arm on a foreign fork from outside it is refused") {
+  sg::Context gpu;
+  ForeignStream side;
+  const auto flag = gpu.full<int>({1}, 1);
+  const auto total = gpu.zeros<float>({1});
+  sg::Step step{gpu,
+                [&](sg::Frame& f) {
+                  side.fork_from(f.stream());
+                  f.run_if(flag, [&] { raw_add(total.data(), 1, side.get()); });
+                  side.join_to(f.stream());
+                },
+                in_mode(sg::Mode::replay, 0)};
+  CHECK_THROWS_WITH(step.run(), mentions("inside a branch, but on the stream outside it"));
+}
+
 TEST_CASE("a branch adds microseconds to a replay", "[alone]") {
   sg::Context gpu;
   const auto flag = gpu.full<int>({1}, 1);

@@ -117,3 +117,29 @@ TEST_CASE("a body that swallows a skip is refused") {
   CHECK_THROWS_WITH(step.run(), mentions("the body caught that"));
   CHECK(caught);
 }
+
+TEST_CASE("an Output across a break arrives once, with its last value") {
+  const bool is_used_on_both_sides = GENERATE(false, true);
+  sg::Context gpu;
+  sg::Output<float> loss{gpu};
+  sg::Value<float> wanted{gpu};
+  std::vector<sg::Output<float>::Result> results;
+  const auto keep = [&](const auto& more) { results.insert(results.end(), more.begin(), more.end()); };
+  const sg::Break log{[&](const auto&) { return gpu.synchronize(), keep(loss.drain()), sg::Flow::proceed; }};
+  sg::Step step{gpu,
+                [&](sg::Frame& f) {
+                  float* address = is_used_on_both_sides ? nullptr : loss.data();
+                  sg::fill(f, loss.tensor(), 0);
+                  f.run_eagerly(log);
+                  raw_add_from(address != nullptr ? address : loss.data(), wanted.data(), f.stream());
+                },
+                strictly(GENERATE(sg::Mode::replay, sg::Mode::eager))};
+  for (int i = 0; i < 8; ++i) {
+    wanted.set(100.F + i);
+    step.run();
+    if (i % 3 == 0) keep(loss.drain());
+  }
+  keep(loss.flush());
+  REQUIRE(results.size() == 8);
+  for (int i = 0; i < 8; ++i) CHECK((results[i].iteration == i && results[i].value == 100 + i));
+}

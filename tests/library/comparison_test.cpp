@@ -1,8 +1,8 @@
 // The parts of audits and of verify() that need no GPU.
 #include <algorithm>
 #include <cmath>
-#include <set>
 
+#include "record/graph_reader.hpp"
 #include "step/validate/audit.hpp"
 #include "step/validate/call_watch.hpp"
 #include "step/validate/saved_state.hpp"
@@ -23,38 +23,25 @@ trace::Event call(Kind kind, std::uint64_t stream, std::uint64_t handle = 0) {
   return event;
 }
 
-record::GraphRecord chain_of_memsets(std::size_t count) {
-  record::GraphRecord graph;
+plan::Graph chain_of_memsets(std::size_t count) {
+  plan::Graph graph;
   for (std::size_t i = 0; i < count; ++i) {
-    graph.nodes.push_back(call(Kind::memset, 0));
-    graph.parents.emplace_back(i == 0 ? 0 : 1, i - 1);
+    graph.add(call(Kind::memset, 0), std::vector<std::size_t>(i == 0 ? 0 : 1, i - 1), {});
   }
   return graph;
 }
 
-}  // namespace
-
-TEST_CASE("audit gaps grow and vary and never pass the longest") {
-  const std::int64_t longest = GENERATE(1, 10, 1000);
-  AuditSchedule schedule{longest};
-  std::vector<std::int64_t> gaps;
-  while (gaps.size() < 40) {
-    schedule.start_gap();
-    for (gaps.push_back(0); !schedule.is_due(); ++gaps.back()) schedule.count_iteration();
-  }
-  CHECK(std::ranges::min(gaps) >= 1);
-  CHECK(std::ranges::max(gaps) <= longest);
-  CHECK(gaps.front() <= 16);
-  CHECK(4 * gaps.back() >= 3 * longest);
-  if (longest == 1000) CHECK(std::set(gaps.begin() + 10, gaps.end()).size() > 20);
-  CHECK_FALSE(AuditSchedule{0}.is_due());
+CapturedWork sorted(const std::vector<trace::Event>& events) {
+  return sort_captured_work(events, [](std::uint64_t address) { return address == 77; });
 }
 
+}  // namespace
+
 TEST_CASE("graphs are compared by their edges too") {
-  const record::GraphRecord before = chain_of_memsets(3);
-  record::GraphRecord after = before;
+  const plan::Graph before = chain_of_memsets(3);
+  plan::Graph after = before;
   CHECK(compare_graphs(before, after, {}).empty());
-  after.parents[2] = {0};
+  (GENERATE(false, true) ? after.parents : after.scheduled)[2] = {0};
   CHECK(compare_graphs(before, after, {}).at(0).rule == rules::Rule::changing_work);
   CHECK(compare_graphs(before, chain_of_memsets(4), {}).size() == 1);
   after.nodes[2].allowed = rules::bit(rules::Rule::changing_work);
@@ -64,12 +51,27 @@ TEST_CASE("graphs are compared by their edges too") {
 TEST_CASE("work on a forked stream is captured and other work has escaped") {
   std::vector events{call(Kind::step_begin, 10), call(Kind::event_record, 10, 7),
                      call(Kind::event_wait, 20, 7), call(Kind::memset, 20)};
-  CHECK(sort_captured_work(events).captured.size() == 1);
-  CHECK_FALSE(sort_captured_work(events).escaped);
+  CHECK(sorted(events).captured.size() == 1);
+  CHECK_FALSE(sorted(events).escaped);
   events.push_back(call(Kind::memset, 30));
-  CHECK(sort_captured_work(events).escaped);
+  CHECK(sorted(events).escaped);
   events.back().thread = 2;
-  CHECK_FALSE(sort_captured_work(events).escaped);
+  CHECK_FALSE(sorted(events).escaped);
+  CHECK_FALSE(sorted(events).escaped_on_helper);
+  events.back().address = 77;
+  CHECK(sorted(events).escaped_on_helper);
+}
+
+TEST_CASE("captures by other threads and by Breaks are not the step's") {
+  std::vector events{call(Kind::step_begin, 10), call(Kind::capture_begin, 20), call(Kind::memset, 20),
+                     call(Kind::allocate, 0), call(Kind::capture_end, 20), call(Kind::memset, 10)};
+  const int who = GENERATE(0, 1, 2);
+  for (trace::Event& event : std::span{events}.subspan(1, 4)) {
+    event.thread = who == 0 ? 2 : 0;
+    event.flags = who == 1 ? trace::flag::muted : 0;
+  }
+  drop_other_captures(events);
+  CHECK(events.size() == (who == 2 ? 6 : 3));
 }
 
 TEST_CASE("tensors differ by their bits unless a tolerance is given") {

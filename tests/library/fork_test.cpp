@@ -75,3 +75,73 @@ TEST_CASE("a foreign fork gets no memory that was freed beside it") {
   step.audit();
   CHECK(gpu.download(totals) == std::vector<float>{runs, is_at_work ? runs : 0.F});
 }
+
+TEST_CASE("a temporary may be exposed after it has got memory that was freed beside a fork") {
+  const bool in_arm = GENERATE(false, true);
+  sg::Context gpu;
+  ForeignStream side;
+  const auto total = gpu.zeros<float>({1});
+  const auto flag = gpu.full<int>({1}, 1);
+  sg::Step step{gpu,
+                [&](sg::Frame& f) {
+                  auto early = f.full<float>({2}, 1);
+                  side.fork_from(f.stream());
+                  f.launch(kernel::sleep, 1, 1, delay);
+                  f.launch(kernel::add_scaled, 1, 1, total, early[1], nullptr);
+                  early = {};
+                  const auto shared = f.empty<float>({2});
+                  sg::fill(f, shared[0], 0);
+                  float* second = nullptr;
+                  const auto expose = [&] { second = shared[1].data(); };
+                  in_arm ? f.run_if(flag, expose) : expose();
+                  raw_add(second, 1000, side.get());
+                  side.join_to(f.stream());
+                },
+                strictly(EVERY_MODE)};
+  run(step, runs);
+  step.audit();
+  step.verify();
+  CHECK(scalar(gpu, total) == runs + 1);
+}
+
+TEST_CASE("an address that was taken in a call may be used on a foreign fork") {
+  const bool is_forked_in_call = GENERATE(false, true);
+  sg::Context gpu;
+  ForeignStream side;
+  const auto total = gpu.zeros<float>({1});
+  sg::Step step{gpu,
+                [&](sg::Frame& f) {
+                  auto source = f.full<float>({1}, 1);
+                  const float* address = nullptr;
+                  const auto use_beside = [&](cudaStream_t stream) {
+                    side.fork_from(stream);
+                    raw_sleep(delay, side.get());
+                    raw_add_from(total.data(), address, side.get());
+                    source = {};
+                    f.full<float>({1}, 1000);
+                    side.join_to(stream);
+                  };
+                  f.call({}, {total}, [&](cudaStream_t stream) {
+                    address = source.data();
+                    if (is_forked_in_call) use_beside(stream);
+                  });
+                  if (!is_forked_in_call) use_beside(f.stream());
+                },
+                strictly(EVERY_MODE)};
+  run(step, runs);
+  CHECK(scalar(gpu, total) == runs);
+}
+
+TEST_CASE("an eager body that exposes its temporaries still fits in a limit") {
+  sg::Context gpu{with_allocator("limit_mb:64")};
+  const auto total = gpu.zeros<float>({1});
+  sg::Step step{gpu,
+                [&](sg::Frame& f) {
+                  for (int i = 0; i < 20; ++i) {
+                    raw_add_from(total.data(), f.full<float>({4 * mebibyte}, 1).data(), f.stream());
+                  }
+                },
+                strictly(EVERY_MODE)};
+  run(step, runs);
+  CHECK(scalar(gpu, total) == 20 * runs);
+}

@@ -22,7 +22,8 @@ Layout play(unsigned seed, Reuse reuse, const Layout* plan, bool* followed = nul
     if (choice < 8) {
       if (reuse == Reuse::captured) book.release_held();
       const std::size_t bytes = random() % 5000;
-      const auto id = book.place(bytes, "block", random() % 4 == 0);
+      if (turn > 100 && seed % 2 == 0) book.expose();
+      const auto id = book.place(bytes, "block");
       const auto overlaps = [&](FrameBook::Id other) {
         return book.range(id).begin < book.range(other).end &&
                book.range(other).begin < book.range(id).end;
@@ -71,90 +72,63 @@ TEST_CASE("a body that strays from the plan is still never overlapped") {
   CHECK_FALSE(followed);
 }
 
-TEST_CASE("an eager body shares no memory with a block whose raw address was taken") {
-  const auto [first_exposed, second_exposed, shares] = GENERATE(
-      table<bool, bool, bool>({{false, false, true}, {true, false, false}, {false, true, false}}));
-  FrameBook book{Reuse::eager, nullptr};
-  const auto first = book.place(1000, "first", first_exposed);
+TEST_CASE("memory is reused at once until the first exposure, and then at barriers") {
+  FrameBook book{GENERATE(Reuse::eager, Reuse::captured), nullptr};
+  const auto first = book.place(1000, "first");
   book.free(first);
-  const auto second = book.place(1000, "second", second_exposed);
-  CHECK((book.range(first) == book.range(second)) == shares);
-  CHECK(book.close().planned().placement.bytes == 1024);
+  const auto second = book.place(1000, "second");
+  CHECK(book.range(second) == book.range(first));
+  CHECK(book.loosened() == 1);
+
+  book.expose();
+  book.free(second);
+  CHECK(book.range(book.place(1000, "third")) != book.range(second));
+  book.open_fork();
+  CHECK(book.held_bytes() == 0);
+  book.release_held();
+  book.join_fork();
+  CHECK(book.held_bytes() == 1024);
+  book.release_held();
+  CHECK(book.range(book.place(1000, "fourth")) == book.range(second));
+  CHECK(book.loosened() == 1);
+  CHECK(book.close().survivors == std::vector<std::size_t>{2, 3});
 }
 
 TEST_CASE("the live peak counts a block from its first use to its last") {
   FrameBook book{Reuse::never, nullptr};
-  const auto early = book.place(1000, "early", false);
+  const auto early = book.place(1000, "early");
   book.next_operation();
-  book.use(early, false);
-  book.place(10, "beside it", false);
+  book.use(early);
+  book.place(10, "beside it");
   book.next_operation();
-  book.place(700, "after its last use", false);
+  book.place(700, "after its last use");
   const Layout layout = book.close();
   CHECK(layout.live_peak_bytes == 1010);
   CHECK(layout.placement.bytes == 1024 + 256 + 768);
 }
 
-TEST_CASE("a capture needs no barrier until a block is exposed") {
-  FrameBook book{Reuse::captured, nullptr};
-  const auto first = book.place(1000, "first", false);
-  book.free(first);
-  CHECK_FALSE(book.awaits_barrier(false));
-  CHECK(book.awaits_barrier(true));
-  const auto second = book.place(1000, "second", false);
-  CHECK(book.range(second) == book.range(first));
-
-  book.use(second, true);
-  book.free(second);
-  CHECK(book.awaits_barrier(false));
-  CHECK(book.range(book.place(1000, "third", false)) != book.range(second));
-}
-
-TEST_CASE("an exposed block gets loose memory only after a barrier") {
-  const bool has_barrier = GENERATE(false, true);
-  const auto capture = [&](const Layout* plan, bool follows) {
-    FrameBook book{Reuse::captured, plan};
-    book.next_operation();
-    const auto first = book.place(1000, "first", false);
-    book.free(first);
-    if (has_barrier) book.release_held();
-    const auto second = book.place(1000, "second", true);
-    CHECK((book.range(first) == book.range(second)) == has_barrier);
-    CHECK(book.followed_plan() == follows);
-    return book.close();
-  };
-  Layout plan = capture(nullptr, false).planned();
-  capture(&plan, true);
-  plan.placement.offsets = {0, 0};
-  capture(&plan, has_barrier);
-}
-
-TEST_CASE("between barriers no exposed block shares memory with any other") {
+TEST_CASE("between barriers an exposed body shares no memory, whatever its plan") {
   const unsigned seed = GENERATE(range(0U, 50U));
   std::mt19937 random{seed};
   const Layout wrong_plan = play(seed, Reuse::eager, nullptr).planned();
-  FrameBook book{Reuse::captured, seed % 2 == 0 ? &wrong_plan : nullptr};
+  FrameBook book{seed % 3 == 0 ? Reuse::eager : Reuse::captured,
+                 seed % 2 == 0 ? &wrong_plan : nullptr};
+  book.expose();
   std::vector<FrameBook::Id> live;
   std::vector<FrameBook::Id> freed;  // Since the last barrier.
-  std::vector<bool> is_exposed;
-  for (unsigned turn = 0; turn < 300; ++turn) {
-    const bool exposes = turn > 4 * seed && random() % 4 == 0;
+  for (unsigned turn = 0, placed = 0; turn < 300; ++turn) {
     const unsigned choice = random() % 16;
     if (choice == 0) {
       book.release_held();
       freed.clear();
     } else if (choice < 8 || live.empty()) {
-      const std::size_t planned = wrong_plan.lifetimes[is_exposed.size() % 100].bytes;
-      const Range place = book.range(live.emplace_back(book.place(planned, "block", exposes)));
-      is_exposed.push_back(exposes);
+      const std::size_t planned = wrong_plan.lifetimes[placed++ % 100].bytes;
+      const Range place = book.range(live.emplace_back(book.place(planned, "block")));
       for (const FrameBook::Id other : freed) {
-        if (!exposes && !is_exposed[other]) continue;
         REQUIRE((place.end <= book.range(other).begin || book.range(other).end <= place.begin));
       }
     } else {
       std::swap(live[random() % live.size()], live.back());
-      book.use(live.back(), exposes);
-      if (exposes) is_exposed[live.back()] = true;
       book.free(freed.emplace_back(live.back()));
       live.pop_back();
     }

@@ -325,3 +325,36 @@ TEST_CASE("a host counter in a loop on the device is frozen-value") {
   rig.fires("frozen-value", [&](sg::Frame& f) { loop(f, 1); });
   rig.stays_quiet([&](sg::Frame& f) { loop(f, 0); });
 }
+
+TEST_CASE("an event that the host times must be recorded through the Frame") {
+  Rig rig;
+  rig.fires("outside-dependency", [&](sg::Frame& f) { HAZARD(cudaEventRecord(rig.event, f.stream())); });
+  sg::Step step = rig.make([&](sg::Frame& f) {
+    f.launch(kernel::sleep, 1, 1, 20'000);
+    f.record(rig.event);
+  });
+  for (int i = 0; i < 6; ++i) {
+    step.run();
+    CHECK(cudaEventSynchronize(rig.event) == cudaSuccess);
+  }
+  step.run();
+  CHECK(cudaEventQuery(rig.event) == cudaErrorNotReady);
+}
+
+TEST_CASE("an integer in a large struct is found without debug info") {
+  Rig rig;
+  const std::int64_t stride = GENERATE(1, 5'000'000);
+  std::int64_t steps = 0;
+  const auto body = [&](sg::Frame& f) {
+    kernel::Roomy roomy{};
+    roomy.to = rig.other.data();
+    roomy.offset = stride * (steps != 0 ? steps : rig.count);
+    HAZARD(f.launch(kernel::add_offset, 1, 1, roomy));
+  };
+  rig.fires("frozen-value", body);
+  steps = 1;
+  sg::Step step = rig.make(body);
+  run(step, 5);
+  steps = 2;
+  CHECK_THROWS_AS(step.audit(), sg::DriftError);
+}

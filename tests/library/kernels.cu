@@ -66,6 +66,19 @@ __global__ void mix_early(sg::EarlyStart start, int* to, const int* from, int sa
   mix_into(to, from, salt);
 }
 
+__global__ void blend(int* to, int count, const int* from, int from_count, int salt,
+                      kernel::Blend how, int microseconds) {
+  spin(microseconds);
+  unsigned digested = salt;
+  for (int i = 0; i < from_count; ++i) digested = kernel::digest(digested, from[i]);
+  __syncthreads();
+  for (int i = threadIdx.x; i < count; i += blockDim.x) {
+    to[i] = kernel::blended(to[i], digested, i, how);
+  }
+}
+
+__global__ void add_offset(kernel::Roomy roomy) { *roomy.to += static_cast<float>(roomy.offset); }
+
 __global__ void write_to_const(int* /*unused*/, const int* to) { ++*const_cast<int*>(to); }
 
 __global__ void sleep_if(const int* flag, int microseconds) { spin(*flag != 0 ? microseconds : 0); }
@@ -88,6 +101,8 @@ void (*const kernel::sleep_if)(const int*, int) = ::sleep_if;
 void (*const kernel::mix)(int*, const int*, int) = ::mix;
 void (*const kernel::mix_early)(sg::EarlyStart, int*, const int*, int, int) = ::mix_early;
 void (*const kernel::write_to_const)(int*, const int*) = ::write_to_const;
+void (*const kernel::blend)(int*, int, const int*, int, int, Blend, int) = ::blend;
+void (*const kernel::add_offset)(Roomy) = ::add_offset;
 void (*const kernel::trap)() = ::trap;
 void (*const kernel::apply)(Update) = ::apply;
 void (*const kernel::sleep)(int) = ::stay_busy;
@@ -95,6 +110,10 @@ void (*const kernel::wait_for_host)(const volatile int*) = ::wait_for_host;
 
 void raw_add(float* to, float value, cudaStream_t stream, unsigned threads) {
   add<<<1, threads, 0, stream>>>(to, value);
+}
+
+void raw_add_from(float* to, const float* from, cudaStream_t stream) {
+  add_scaled<<<1, 1, 0, stream>>>(to, from, nullptr);
 }
 
 void packed_add(float* to, float value, cudaStream_t stream) {

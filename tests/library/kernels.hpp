@@ -21,6 +21,25 @@ extern void (*const mix_early)(sg::EarlyStart, int* to, const int* from, int sal
                                int microseconds);
 /// It breaks its word, and writes through the pointer to const.
 extern void (*const write_to_const)(int* unused, const int* to);
+enum class Blend { overwrite, accumulate, below_three };
+constexpr unsigned digest(unsigned before, int element) {
+  return (before ^ before >> 13U) * 2654435761U + static_cast<unsigned>(element);
+}
+constexpr int blended(int old, unsigned digested, int index, Blend how) {
+  if (how == Blend::below_three) return static_cast<int>((digested >> 8U) % 3);
+  return static_cast<int>((how == Blend::accumulate ? 3U * old : 0) + digested + index);
+}
+/// One block. After `microseconds` it digests all of `from`, and then blends that into `to`.
+extern void (*const blend)(int* to, int count, const int* from, int from_count, int salt, Blend how,
+                           int microseconds);
+/// `*to += offset`.
+struct Roomy {
+  float* to;
+  int unused[40];
+  std::int64_t offset;
+  int more[40];
+};
+extern void (*const add_offset)(Roomy roomy);
 struct Update {
   bool enabled;
   float* to;
@@ -45,6 +64,8 @@ extern void (*const wait_for_host)(const volatile int* flag);
 
 /// As existing code would launch it, with `<<<1, threads, 0, stream>>>`.
 void raw_add(float* to, float value, cudaStream_t stream, unsigned threads = 1);
+/// `*to += *from`.
+void raw_add_from(float* to, const float* from, cudaStream_t stream);
 /// Passes the arguments in one buffer, as cuBLAS does.
 void packed_add(float* to, float value, cudaStream_t stream);
 void raw_sleep(int microseconds, cudaStream_t stream);

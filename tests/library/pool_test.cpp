@@ -190,3 +190,24 @@ TEST_CASE("an eager step reuses exposed memory before it runs out") {
   run(step, 5);
   CHECK(gpu.memory().arena_bytes == 16 * mebibyte);
 }
+
+TEST_CASE("the arena takes the pages of lasting tensors that were freed") {
+  sg::Context gpu{with_allocator("limit_mb:100")};
+  const auto total = gpu.zeros<float>({1});
+  gpu.empty<std::uint8_t>({70 * mebibyte}, "staging");
+  sg::Step step{gpu,
+                [&](sg::Frame& f) {
+                  f.launch(kernel::add_scaled, 1, 1, total, f.full<float>({10 * mebibyte}, 1), nullptr);
+                },
+                in_mode(sg::Mode::replay, GENERATE(0, 3))};
+  run(step, 5);
+  CHECK(scalar(gpu, total) == 5);
+}
+
+TEST_CASE("the addresses of empty segments are used again") {
+  sg::Context gpu{with_allocator("expandable_segments:False")};
+  for (std::int64_t i = 0; i < 300; ++i) {
+    CHECK_NOTHROW(gpu.empty<std::uint8_t>({(1024 + 2 * i) * mebibyte}));
+    gpu.release_unused();
+  }
+}

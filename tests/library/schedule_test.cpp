@@ -5,6 +5,7 @@
 #include <ctime>
 #include <random>
 
+#include "plan/graph.hpp"
 #include "support/catch.hpp"
 
 using namespace stepgraph::plan;
@@ -12,6 +13,12 @@ using namespace stepgraph::plan;
 namespace {
 
 constexpr std::size_t most_nodes = 120;
+
+std::size_t longest_chain(const Parents& edges) {
+  Graph graph;
+  for (const auto& parents : edges) graph.add({}, parents, {});
+  return extent_of(graph).longest_chain;
+}
 using Ancestors = std::vector<std::bitset<most_nodes>>;
 
 /// By brute force, with no assumption about the order of the nodes.
@@ -99,7 +106,7 @@ TEST_CASE("a schedule keeps every read-write and write-write order") {
       REQUIRE(keeps_orders(work, edges));
     }
     const Parents edges = schedule(work, Order::by_data);
-    shortened += longest_chain(edges).size() < longest_chain(work.parents).size() ? 1 : 0;
+    shortened += longest_chain(edges) < longest_chain(work.parents) ? 1 : 0;
     const Ancestors before = ancestors_in(work.parents);
     const Ancestors after = ancestors_in(edges);
     for (std::size_t node = 0; node < edges.size(); ++node) {
@@ -139,8 +146,8 @@ TEST_CASE("a node that declares no write is a barrier") {
 }
 
 TEST_CASE("independent tensors become branches of a bounded number") {
-  CHECK(longest_chain(schedule(round_robin(512, 8), Order::by_data)).size() == 64);
-  CHECK(longest_chain(schedule(round_robin(512, 512), Order::by_data)).size() == 32);
+  CHECK(longest_chain(schedule(round_robin(512, 8), Order::by_data)) == 64);
+  CHECK(longest_chain(schedule(round_robin(512, 512), Order::by_data)) == 32);
 }
 
 TEST_CASE("100000 nodes are scheduled and checked in about linear time", "[alone]") {
@@ -155,4 +162,24 @@ TEST_CASE("100000 nodes are scheduled and checked in about linear time", "[alone
   const double large = seconds_for(100'000);
   WARN(tensors << " tensors: " << small << " s for 10,000 nodes, " << large << " s for 100,000");
   CHECK(large < 40 * small);  // Quadratic work would take 100 times as long.
+}
+
+TEST_CASE("nodes are ordered by their edges however they are listed", "[plan]") {
+  CHECK(in_order_of_edges({{3}, {0, 2}, {3}, {}}) == std::vector<std::size_t>{3, 0, 2, 1});
+  CHECK(in_order_of_edges({{}, {}, {0}}) == std::vector<std::size_t>{0, 1, 2});
+}
+
+TEST_CASE("an operation of several nodes is one in a graph's outline", "[plan]") {
+  Graph graph;
+  Graph::Note later;
+  later.part_of = 1;
+  Graph::Note inner;
+  inner.is_inner = true;
+  graph.add({}, {}, {});
+  graph.add({}, {0}, {});
+  graph.add({}, {0, 1}, later);
+  graph.add({}, {2}, {});
+  graph.add({}, {}, inner);
+  CHECK(Outline{graph, graph.parents}.parents == Parents{{}, {0}, {1}, {}});
+  CHECK(extent_of(graph).nodes == 4);
 }

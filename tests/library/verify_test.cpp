@@ -110,3 +110,25 @@ TEST_CASE("verify reports a body that advances host state") {
   CHECK(error.hazards().at(0).rule == "frozen-value");
   CHECK(scalar(rig.gpu, rig.weights) == 0);
 }
+
+TEST_CASE("verify leaves scratch memory alone, and compares what is around it") {
+  sg::Context gpu;
+  constexpr std::int64_t bytes = 1024 * mebibyte;
+  float* own = nullptr;
+  cudaMalloc(reinterpret_cast<void**>(&own), bytes);
+  const auto mixed = gpu.zeros<float>({3}, "mixed");
+  gpu.register_scratch(own, bytes);
+  gpu.register_scratch(mixed[1].data(), sizeof(float));
+  CHECK_THROWS_WITH(gpu.register_scratch(mixed.data(), 4096), mentions("reach past 'mixed'"));
+  sg::Step step{gpu,
+                [&](sg::Frame& f) {
+                  f.launch(kernel::add, 1, 3, mixed, 1);
+                  raw_add(own, 1, f.stream());
+                },
+                strictly()};
+  run(step, 5);
+  step.verify();  // It would warn of an allocation that it cannot compare.
+  CHECK(gpu.download(mixed) == std::vector<float>{6, 7, 6});  // The scratch was not put back.
+  gpu.unregister_memory(own);
+  cudaFree(own);
+}

@@ -14,6 +14,8 @@ add_python_test("python: a miss names the library that was wanted" host
                 python_test.py resolver ${build})
 add_python_test("python: a paused model and graph give identical results" gpu
                 python_test.py regions ${build})
+add_python_test("python: a region holds nothing that other work shares" gpu
+                python_test.py shared_state ${build})
 add_python_test("python: the sample goes from the checker's report to a graph" gpu
                 python_test.py sample ${build})
 

@@ -63,6 +63,14 @@ def regions(build):
     print(succeed(sys.executable, HERE / "regions.py"))
 
 
+def shared_state(build):
+    require_gpu()
+    require_packages("torch", gpu_test=True)
+    install(build)
+    for case in ("first_product", "first_graph", "first_generator", "growth"):
+        succeed(sys.executable, HERE / "shared_state.py", case)
+
+
 def sample(build):
     require_gpu()
     require_packages("torch", gpu_test=True)
@@ -93,4 +101,4 @@ def sample(build):
 
 
 if __name__ == "__main__":
-    main(resolver, pip, regions, sample)
+    main(resolver, pip, regions, shared_state, sample)

@@ -1,3 +1,6 @@
+#include <future>
+#include <optional>
+
 #include "ranks/rig.hpp"
 
 TEST_CASE("a fake rank acts as if every rank held its data") {
@@ -23,4 +26,17 @@ TEST_CASE("a fake rank acts as if every rank held its data") {
   sg::Step branching{
       gpu, [&](sg::Frame& f) { f.run_if(every(f, 1), [&] { ranks.all_reduce(f, part); }); }};
   CHECK_THROWS_WITH(branching.run(), mentions("cannot be inside a branch"));
+}
+
+TEST_CASE("a collective on a helper thread ties its step to the ranks") {
+  sg::Context gpu;
+  std::optional<sg::Communicator> ranks{std::in_place, gpu, sg::World::fake(2, 0)};
+  const auto values = gpu.zeros<int>({2});
+  sg::Step step{gpu, [&](sg::Frame& f) {
+                  sg::iota(f, values);
+                  std::async(std::launch::async, [&] { ranks.value().all_reduce(f, values); }).get();
+                }};
+  run(step, 5);
+  ranks.reset();
+  CHECK_THROWS_WITH(step.run(), mentions("used a Communicator that is gone"));
 }

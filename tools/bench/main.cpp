@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "contenders.hpp"
+#include "ratios.hpp"
 
 namespace bench {
 namespace {
@@ -17,6 +18,7 @@ struct Options {
   int rounds = 7;
   int round_kernels = 50'000;
   bool as_json = false;
+  bool ratios = false;
 };
 
 double time_round(stepgraph::Context& gpu, const Contender& contender, int iterations) {
@@ -61,6 +63,17 @@ void measure(const Workload& workload, const Options& options) {
   }
 }
 
+void print_ratios(bool as_json) {
+  for (const auto& [name, reference, seconds, reference_seconds] : measure_ratios()) {
+    const double ratio = seconds / reference_seconds;
+    const nlohmann::ordered_json row{
+        {"name", name}, {"reference", reference}, {"seconds", seconds}, {"ratio", ratio}};
+    fmt::print("{}\n", as_json ? row.dump()
+                               : fmt::format("{:<44} {:>7.3f} s  {:>6.3f} times {}", name, seconds,
+                                             ratio, reference));
+  }
+}
+
 int run(int argc, char** argv) {
   Options options;
   CLI::App app{"Times eager launches, a hand-captured graph and stepgraph on the same kernels.",
@@ -78,10 +91,16 @@ int run(int argc, char** argv) {
   app.add_option("--round-kernels", options.round_kernels, "Kernels in a turn")
       ->check(CLI::Range(1, 1'000'000'000));
   app.add_flag("--json", options.as_json, "Print JSON Lines, with capture times");
+  app.add_flag("--ratios", options.ratios,
+               "Time pauses, the planner, a deadline and branches in place of the contenders");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
+  }
+  if (options.ratios) {
+    print_ratios(options.as_json);
+    return 0;
   }
   for (const int kernels : options.kernels) {
     for (const int tensors : options.tensors) measure({kernels, tensors}, options);
