@@ -272,7 +272,8 @@ TEST_CASE("an integer that changes in a large struct is found unless a library l
   if (stride == 1) CHECK(verdict("_Z1k1S", host_address) == "note frozen-value:1");
   const std::vector<rules::AddressRange> memory{{buffer, 1 << 20}};
   CHECK_FALSE(rules::compare_operations(std::vector{roomy("_Z1k1S", 1)},
-                                        std::vector{roomy("_Z1k1S", 2)}, memory).empty());
+                                        std::vector{roomy("_Z1k1S", 2)}, memory)
+                  .empty());
 }
 
 TEST_CASE("an event that a Step's body records for the host is an error") {

@@ -165,7 +165,8 @@ TEST_CASE("a capture that breaks inside an arm is cleaned up", "[provokes-errors
   CHECK(scalar(gpu, total) == 3);
 }
 
-TEST_CASE("a first-use call in an arm that warm-up never entered is an error", "[provokes-errors]") {
+TEST_CASE("a first-use call in an arm that warm-up never entered is an error",
+          "[provokes-errors]") {
   const bool is_nested = GENERATE(false, true);
   const bool allocates = GENERATE(false, true);
   sg::StepOptions options = GENERATE(false, true) ? unchecked() : sg::StepOptions{};

@@ -124,14 +124,18 @@ TEST_CASE("an Output across a break arrives once, with its last value") {
   sg::Output<float> loss{gpu};
   sg::Value<float> wanted{gpu};
   std::vector<sg::Output<float>::Result> results;
-  const auto keep = [&](const auto& more) { results.insert(results.end(), more.begin(), more.end()); };
-  const sg::Break log{[&](const auto&) { return gpu.synchronize(), keep(loss.drain()), sg::Flow::proceed; }};
+  const auto keep = [&](const auto& more) {
+    results.insert(results.end(), more.begin(), more.end());
+  };
+  const sg::Break log{
+      [&](const auto&) { return gpu.synchronize(), keep(loss.drain()), sg::Flow::proceed; }};
   sg::Step step{gpu,
                 [&](sg::Frame& f) {
                   float* address = is_used_on_both_sides ? nullptr : loss.data();
                   sg::fill(f, loss.tensor(), 0);
                   f.run_eagerly(log);
-                  raw_add_from(address != nullptr ? address : loss.data(), wanted.data(), f.stream());
+                  raw_add_from(address != nullptr ? address : loss.data(), wanted.data(),
+                               f.stream());
                 },
                 strictly(GENERATE(sg::Mode::replay, sg::Mode::eager))};
   for (int i = 0; i < 8; ++i) {

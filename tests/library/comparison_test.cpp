@@ -63,8 +63,9 @@ TEST_CASE("work on a forked stream is captured and other work has escaped") {
 }
 
 TEST_CASE("captures by other threads and by Breaks are not the step's") {
-  std::vector events{call(Kind::step_begin, 10), call(Kind::capture_begin, 20), call(Kind::memset, 20),
-                     call(Kind::allocate, 0), call(Kind::capture_end, 20), call(Kind::memset, 10)};
+  std::vector events{call(Kind::step_begin, 10),  call(Kind::capture_begin, 20),
+                     call(Kind::memset, 20),      call(Kind::allocate, 0),
+                     call(Kind::capture_end, 20), call(Kind::memset, 10)};
   const int who = GENERATE(0, 1, 2);
   for (trace::Event& event : std::span{events}.subspan(1, 4)) {
     event.thread = who == 0 ? 2 : 0;

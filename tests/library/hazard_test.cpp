@@ -328,7 +328,8 @@ TEST_CASE("a host counter in a loop on the device is frozen-value") {
 
 TEST_CASE("an event that the host times must be recorded through the Frame") {
   Rig rig;
-  rig.fires("outside-dependency", [&](sg::Frame& f) { HAZARD(cudaEventRecord(rig.event, f.stream())); });
+  rig.fires("outside-dependency",
+            [&](sg::Frame& f) { HAZARD(cudaEventRecord(rig.event, f.stream())); });
   sg::Step step = rig.make([&](sg::Frame& f) {
     f.launch(kernel::sleep, 1, 1, 20'000);
     f.record(rig.event);

@@ -103,7 +103,8 @@ TEST_CASE("100000 allocations are planned with no overlap", "[plan]") {
   const bool trains = GENERATE(false, true);
   const Blocks blocks = (trains ? training_blocks : random_blocks)(1, 100'000);
   const Placement placement = place(blocks);
-  WARN((trains ? "training" : "random") << " lifetimes: gap " << gap(blocks, placement) * 100 << "%");
+  WARN((trains ? "training" : "random")
+       << " lifetimes: gap " << gap(blocks, placement) * 100 << "%");
   CHECK(has_no_overlap(blocks, placement));
 }
 

@@ -197,7 +197,8 @@ TEST_CASE("the arena takes the pages of lasting tensors that were freed") {
   gpu.empty<std::uint8_t>({70 * mebibyte}, "staging");
   sg::Step step{gpu,
                 [&](sg::Frame& f) {
-                  f.launch(kernel::add_scaled, 1, 1, total, f.full<float>({10 * mebibyte}, 1), nullptr);
+                  f.launch(kernel::add_scaled, 1, 1, total, f.full<float>({10 * mebibyte}, 1),
+                           nullptr);
                 },
                 in_mode(sg::Mode::replay, GENERATE(0, 3))};
   run(step, 5);

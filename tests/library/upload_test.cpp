@@ -36,7 +36,9 @@ constexpr float wanted = runs * (2 * runs + 1);
 
 TEST_CASE("Frame::upload takes its bytes at the call wherever the body runs") {
   Rig rig;
-  const auto upload = [&](sg::Frame& f, float value) { f.upload(rig.table, std::vector{0.F, value}); };
+  const auto upload = [&](sg::Frame& f, float value) {
+    f.upload(rig.table, std::vector{0.F, value});
+  };
   SECTION("in eager and recapture mode") {
     CHECK(rig.total_of(strictly(GENERATE(sg::Mode::recapture, sg::Mode::eager)), upload) == wanted);
   }
@@ -53,9 +55,10 @@ TEST_CASE("a pageable upload in recapture mode takes its bytes at the call", "[c
   const auto upload = [&](sg::Frame& f, float value) {
     const std::vector gone{0.F, is_pitched ? 0 : value, value};
     constexpr std::size_t size = sizeof value;
-    is_pitched ? cudaMemcpy2DAsync(rig.table.data(), size, gone.data(), 2 * size, size, 2,
-                                   cudaMemcpyHostToDevice, f.stream())
-               : cudaMemcpyAsync(rig.table.data(), gone.data(), 2 * size, cudaMemcpyDefault, f.stream());
+    is_pitched
+        ? cudaMemcpy2DAsync(rig.table.data(), size, gone.data(), 2 * size, size, 2,
+                            cudaMemcpyHostToDevice, f.stream())
+        : cudaMemcpyAsync(rig.table.data(), gone.data(), 2 * size, cudaMemcpyDefault, f.stream());
   };
   CHECK(rig.total_of(strictly(sg::Mode::recapture), upload) == wanted);
 }

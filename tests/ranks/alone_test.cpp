@@ -32,10 +32,11 @@ TEST_CASE("a collective on a helper thread ties its step to the ranks") {
   sg::Context gpu;
   std::optional<sg::Communicator> ranks{std::in_place, gpu, sg::World::fake(2, 0)};
   const auto values = gpu.zeros<int>({2});
-  sg::Step step{gpu, [&](sg::Frame& f) {
-                  sg::iota(f, values);
-                  std::async(std::launch::async, [&] { ranks.value().all_reduce(f, values); }).get();
-                }};
+  sg::Step step{
+      gpu, [&](sg::Frame& f) {
+        sg::iota(f, values);
+        std::async(std::launch::async, [&] { ranks.value().all_reduce(f, values); }).get();
+      }};
   run(step, 5);
   ranks.reset();
   CHECK_THROWS_WITH(step.run(), mentions("used a Communicator that is gone"));

@@ -38,10 +38,10 @@ double median_of_three(const Measure& measure) {
 double bare_copy_seconds(sg::Context& gpu, const sg::AnyTensor& tensor, bool uploads) {
   const sg::cuda::Pinned host = sg::cuda::make_pinned(tensor.bytes());
   const auto copy = [&] {
-    sg::cuda::check(cudaMemcpyAsync(uploads ? tensor.data() : host.get(),
-                                    uploads ? host.get() : tensor.data(), tensor.bytes(),
-                                    cudaMemcpyDefault, gpu.stream()),
-                    "copy");
+    sg::cuda::check(
+        cudaMemcpyAsync(uploads ? tensor.data() : host.get(), uploads ? host.get() : tensor.data(),
+                        tensor.bytes(), cudaMemcpyDefault, gpu.stream()),
+        "copy");
     gpu.synchronize();
   };
   return median_of_three([&] { return seconds_of(copy); });
@@ -113,9 +113,11 @@ std::vector<Ratio> measure_ratios() {
   constexpr double deadline = 0.3;
   std::vector<Ratio> ratios;
   add_pauses(ratios);
-  ratios.push_back({"planning 100,000 blocks", "10,000", planning_seconds(100'000), planning_seconds(10'000)});
+  ratios.push_back(
+      {"planning 100,000 blocks", "10,000", planning_seconds(100'000), planning_seconds(10'000)});
   ratios.push_back({"reporting a stall", "the deadline", deadline_seconds(deadline), deadline});
-  ratios.push_back({"capturing 100,000 nodes with 1,000 branches", "none", capture_seconds(1000), capture_seconds(0)});
+  ratios.push_back({"capturing 100,000 nodes with 1,000 branches", "none", capture_seconds(1000),
+                    capture_seconds(0)});
   return ratios;
 }
 

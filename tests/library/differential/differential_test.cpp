@@ -91,7 +91,7 @@ class Trial {
     for (int& element : model_.tensors[input]) element = below(1000);
     machine_.batch.set(model_.tensors[input]);
     model_.run(program, step.state().iteration);
-    choice == 8 && !program.has_break ? step.verify(0, {key}) : step.run({key});
+    choice == 8 && !program.has_break ? step.verify(0, sg::Key{key}) : step.run(sg::Key{key});
   }
 
   std::mt19937 random_;

@@ -127,7 +127,8 @@ class Generator {
   void drop(std::vector<Operation>& into, bool in_loop) {
     const Known known = parts_[parts_.size() - 1 - below(6)];
     if (known.part.tensor < first_temporary || (in_loop && known.depth < levels_.size())) return;
-    std::erase_if(parts_, [&](const Known& other) { return other.part.tensor == known.part.tensor; });
+    std::erase_if(parts_,
+                  [&](const Known& other) { return other.part.tensor == known.part.tensor; });
     into.push_back({.kind = Kind::drop, .to = known.part});
   }
 

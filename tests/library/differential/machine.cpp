@@ -57,7 +57,8 @@ class Body {
     if (tensor < lasting_count) return machine_.lasting[tensor];
     if (tensor == input) return machine_.batch.tensor();
     if (tensor == value) return machine_.scalar.tensor().reshape({1});
-    return is_output(tensor) ? machine_.outputs[tensor - first_output].tensor() : temporaries_[tensor];
+    return is_output(tensor) ? machine_.outputs[tensor - first_output].tensor()
+                             : temporaries_[tensor];
   }
 
   sg::Tensor<int> view(const Part& part) const {
@@ -74,7 +75,7 @@ class Body {
     int* to = address(operation.to, operation.way);
     const int* from = address(operation.from, operation.way);
     void* arguments[] = {static_cast<void*>(&to), &operation.to.count, static_cast<void*>(&from),
-                         &operation.from.count, &operation.salt, &operation.how,
+                         &operation.from.count,   &operation.salt,     &operation.how,
                          &operation.microseconds};
     cudaLaunchKernel(reinterpret_cast<const void*>(kernel::blend), 1, 32, arguments, 0, stream);
   }
@@ -102,7 +103,8 @@ class Body {
 
 Machine::Machine() {
   for (int i = 0; i < lasting_count; ++i) lasting.push_back(gpu.zeros<int>({fixed_size}));
-  for (int i = 0; i < output_count; ++i) outputs.emplace_back(gpu, sg::Shape{fixed_size}, sg::PortOptions{"", 2 * i});
+  for (int i = 0; i < output_count; ++i)
+    outputs.emplace_back(gpu, sg::Shape{fixed_size}, sg::PortOptions{"", 2 * i});
   scalar.set(0);
   const auto steer = [this] {
     const int first = gpu.download(lasting[0])[0];

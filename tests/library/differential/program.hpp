@@ -36,7 +36,7 @@ struct Operation {
   enum class Way { launch, call, raw, remembered, helper };
 
   Kind kind = Kind::blend;
-  Part to{};    ///< Also what is made or dropped, and a branch's condition.
+  Part to{};  ///< Also what is made or dropped, and a branch's condition.
   Part from{};
   int salt = 0;  ///< For `interrupt`: 1 does its work on another thread, and 2 may skip the rest.
   kernel::Blend how = kernel::Blend::overwrite;
