@@ -197,9 +197,10 @@ void Pool::release_unused() {
 
 void Pool::release_free_pages() {
   const cuda::RelaxedCaptureMode relaxed;
-  const cuda::Stream mover = cuda::make_stream();  // The Context's may be in a capture.
+  const cuda::Stream spare = cuda::is_capturing(stream_) ? cuda::make_stream() : nullptr;
+  cudaStream_t mover = spare ? spare.get() : stream_;
   for (auto& [tag, region] : regions_) {
-    if (&region != arena_) region.addresses().shrink_to(region.used_pages(), mover.get());
+    if (&region != arena_) region.addresses().shrink_to(region.used_pages(), mover);
     region.release_empty_segments();
     note_segments(region);
   }

@@ -37,6 +37,9 @@ Flow BodyCall::run(BodyRun& body) {
 
 void BodyCall::run_break(BodyRun& body, Interruption interruption) {
   if (body.is_in_arm()) throw UsageError{"a Break cannot be inside a branch"};
+  if (thread != std::this_thread::get_id()) {
+    throw UsageError{"only the thread that runs a step's body can reach its Break"};
+  }
   const record::Mute mute;
   require_whole_segment(unfinished_arms);
   skipped = skipped || on_break(std::move(interruption)) == Flow::skip_rest;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <thread>
 #include <vector>
 
 #include "memory/frame/body_run.hpp"
@@ -20,6 +21,7 @@ struct BodyCall {
   const Key& key;
   /// Ends the segment at a Break and, unless the rest is to be skipped, begins the next.
   std::function<Flow(Interruption)> on_break;
+  std::thread::id thread = std::this_thread::get_id();
   bool skipped = false;
   int unfinished_arms = 0;
 

@@ -92,7 +92,10 @@ void Variant::run() {
   if (phase == Phase::audit) {
     std::optional<Recording> fresh;
     guard_capture([&] { fresh = audit_graph(); });
-    if (fresh && mode() == Mode::recapture && !refuse_recapture(true)) install(std::move(*fresh));
+    if (fresh && mode() == Mode::recapture && !refuse_recapture(true)) {
+      fresh->reads_host_buffers = true;  // It was captured for replay, so nobody has looked.
+      install(std::move(*fresh));
+    }
   }
   if (mode() != Mode::eager) return replay(executable_, live());
   drop_graph();  // Another variant may have fallen back.

@@ -344,7 +344,7 @@ TEST_CASE("an event that the host times must be recorded through the Frame") {
 
 TEST_CASE("an integer in a large struct is found without debug info") {
   Rig rig;
-  const std::int64_t stride = GENERATE(1, 5'000'000);
+  const std::int64_t stride = GENERATE(1, 5'000'000, 5'000'008);
   std::int64_t steps = 0;
   const auto body = [&](sg::Frame& f) {
     kernel::Roomy roomy{};

@@ -113,6 +113,10 @@ TEST_CASE("a helper thread works for the body, with its ports") {
     CHECK(result.latest().value == 2 * i);
   }
   CHECK_THROWS_WITH(step.run(), mentions("was not set again"));
+
+  const sg::Break pause{[](const auto&) { return sg::Flow::proceed; }};
+  sg::Step breaking{gpu, [&](sg::Frame& f) { on_another_thread([&] { f.run_eagerly(pause); }); }};
+  CHECK_THROWS_WITH(breaking.run(), mentions("only the thread that runs"));
 }
 
 TEST_CASE("work that escapes on a helper thread makes a failed capture partial", "[cupti]") {

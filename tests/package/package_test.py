@@ -58,6 +58,8 @@ def installed(build):
         )
     build_consumer(build, f"CMAKE_PREFIX_PATH={prefix}", "HOST_ONLY=ON")
     check_host_program("out/host")
+    assert "/stepgraph" in re.search(r"R(UN)?PATH.*", succeed("readelf", "-d", "out/host"))[0]
+    assert list(prefix.rglob("stepgraph/libstepgraph-dw.so"))
     assert "host-sync" in succeed(prefix / "bin/stepgraph-check", "--explain", "host-sync")
 
     prefix = prefix.rename("plain").resolve()  # pkg-config cannot write a path with a space.
@@ -112,6 +114,7 @@ def trains(build):
     build_consumer(build, f"CMAKE_PREFIX_PATH={prefix}")
     check_host_program("out/host")
     assert succeed("out/loop").endswith("w = 3.00\n")
+    assert "hazard.cpp:9" in succeed("out/hazard")
     trainer = [prefix / "bin/stepgraph-train", "--steps=20", "--val-batches=2"]
     assert "validation loss" in succeed(prefix / "bin/stepgraph-check", "--", *trainer)
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <numeric>
 
 #include "rules/checks/checks.hpp"
 
@@ -136,9 +137,7 @@ class Examiner {
                                (is_own ? has_garbage_near(call_, field, field.offset, field.size)
                                        : may_hold_garbage(call_, field));
     if (reading == Reading::garbage) {
-      // A large offset is aligned as half an address is, but has no other half.
-      const bool is_half = std::ranges::any_of(place.history.values, looks_like_address);
-      if (!is_own || is_half || has_leftovers) return;
+      if (!is_own || has_leftovers || may_be_address(place)) return;
       reading = Reading::integer;
     }
     if (reading == Reading::noise && is_own && is_progression(place)) reading = Reading::integer;
@@ -168,6 +167,17 @@ class Examiner {
       if (is_plain_change || (is_likely && keep_changing(place.values)))
         report(place, false, reading);
     }
+  }
+
+  /// A large offset is aligned as an address is. But it has no upper half, and only a program that
+  /// is not position-independent has a heap so low. There, offsets have more factors in common.
+  bool may_be_address(const Place& place) const {
+    constexpr std::uint64_t heap_alignment = 16;
+    if (std::ranges::any_of(place.history.values, looks_like_address)) return true;
+    const std::uint64_t factor =
+        std::accumulate(place.values.begin(), place.values.end(), std::uint64_t{0},
+                        [](std::uint64_t a, std::uint64_t b) { return std::gcd(a, b); });
+    return factor <= heap_alignment && !is_position_independent(call_);
   }
 
   static bool is_progression(const Place& place) {

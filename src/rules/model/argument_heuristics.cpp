@@ -15,6 +15,8 @@ namespace {
 using trace::Field;
 using trace::FieldType;
 
+constexpr std::uint64_t lowest_program_address = 1 << 22;
+
 double as_floating(std::uint64_t bits, std::uint32_t size) {
   return size == 8 ? std::bit_cast<double>(bits)
                    : std::bit_cast<float>(static_cast<std::uint32_t>(bits));
@@ -26,7 +28,7 @@ std::int64_t as_integer(std::uint64_t bits, std::uint32_t size) {
 }
 
 bool is_small_integer(std::uint64_t bits, std::uint32_t size) {
-  constexpr std::int64_t limit = 1 << 22;  // No program is loaded below this address.
+  constexpr std::int64_t limit = lowest_program_address;
   return as_integer(bits, size) > -limit && as_integer(bits, size) < limit;
 }
 
@@ -148,6 +150,13 @@ bool is_own_kernel(const Call& call) {
     return call.kernel->name.find(mark) != std::string::npos;
   };
   return !call.stack->is_inside_library() && std::ranges::none_of(marks, is_marked);
+}
+
+bool is_position_independent(const Call& call) {
+  return std::ranges::any_of(call.stack->frames(), [](const trace::FramePtr& frame) {
+    const bool is_executable = trace::base_name(frame->module).find(".so") == std::string::npos;
+    return is_executable && frame->offset != 0 && frame->offset < lowest_program_address;
+  });
 }
 
 bool may_be_stale(const Call& call, const Pointer& pointer) {

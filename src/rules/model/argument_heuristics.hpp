@@ -47,6 +47,9 @@ bool may_hold_garbage(const Call& call, const trace::Field& field);
 /// Whether the kernel is the program's own. Libraries pass roomy structs that they never clear.
 bool is_own_kernel(const Call& call);
 
+/// Whether the stack shows that the program's executable is.
+bool is_position_independent(const Call& call);
+
 /// Whether `pointer` may be a leftover in an unused part of a struct.
 bool may_be_stale(const Call& call, const Pointer& pointer);
 
