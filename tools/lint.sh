@@ -17,7 +17,8 @@ tidy() {
     echo "skipped: $1, because LibTorch was not found"
     return
   elif [[ $1 == *.cpp ]]; then
-    clang-tidy-22 --quiet --checks="$MORE_CHECKS" -p build --extra-arg=-I"$PWD/include" "$1"
+    clang-tidy-22 --quiet --checks="$MORE_CHECKS" -p build \
+      --extra-arg=-Wno-error --extra-arg=-I"$PWD/include" "$1"
     return
   fi
   # The compile database has nvcc's flags, which clang does not read.

@@ -66,14 +66,20 @@ void add_pauses(std::vector<Ratio>& ratios) {
   ratios.push_back({"both without a backup", "a bare copy", dropped[0] + dropped[1], up});
 }
 
-double planning_seconds(std::int64_t count) {
+Ratio planning(std::int64_t count) {
   std::mt19937 random{static_cast<unsigned>(count)};
   std::vector<sg::plan::Lifetime> blocks;
   for (std::int64_t i = 0; i < count; ++i) {
     const std::int64_t length = random() % (i % 16 == 0 ? count / 4 : 30);
     blocks.push_back({256 * (1 + random() % 1000), i, i + 1 + length});
   }
-  return median_of_three([&] { return seconds_of([&] { sg::plan::place(blocks); }); });
+  const auto sort_copy = [&] {
+    std::vector copy = blocks;
+    return seconds_of([&] { std::ranges::sort(copy, {}, &sg::plan::Lifetime::bytes); });
+  };
+  return {"planning 100,000 blocks", "sorting them",
+          median_of_three([&] { return seconds_of([&] { sg::plan::place(blocks); }); }),
+          median_of_three(sort_copy)};
 }
 
 double deadline_seconds(double deadline) {
@@ -113,8 +119,7 @@ std::vector<Ratio> measure_ratios() {
   constexpr double deadline = 0.3;
   std::vector<Ratio> ratios;
   add_pauses(ratios);
-  ratios.push_back(
-      {"planning 100,000 blocks", "10,000", planning_seconds(100'000), planning_seconds(10'000)});
+  ratios.push_back(planning(100'000));
   ratios.push_back({"reporting a stall", "the deadline", deadline_seconds(deadline), deadline});
   ratios.push_back({"capturing 100,000 nodes with 1,000 branches", "none", capture_seconds(1000),
                     capture_seconds(0)});

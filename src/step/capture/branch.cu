@@ -87,7 +87,8 @@ void Frame::run_branch(const Tensor<std::int32_t>& condition, const Arm& then, c
                        bool loops) {
   if (condition.size() != 1) throw UsageError{"a branch's condition must have one element"};
   if (!then) throw UsageError{"a branch needs an arm to run"};
-  const Tensor<std::int32_t> kept = condition;  // An arm may drop the caller's handle.
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): an arm may drop the caller's.
+  const Tensor<std::int32_t> kept = condition;
   const cuda::DeviceGuard guard{device()};
   BodyRun& run = body();
   const std::array scopes = run.begin_branch(loops);
