@@ -10,6 +10,10 @@
 
 namespace stepgraph {
 
+namespace detail {
+struct BreakState;
+}  // namespace detail
+
 /// What an iteration does after a Break.
 enum class Flow { proceed, skip_rest };
 
@@ -26,16 +30,24 @@ class Break {
     }
   };
   /// It runs outside the body, so it may wait, download, set ports and queue work on the Context.
-  /// So may other threads meanwhile. It may not run a Step of that Context, or pause its memory.
+  /// It may not run a Step of that Context, or pause its memory.
   using Action = std::function<Flow(const Arguments&)>;
 
+  /// What other threads' calls to the Context and its ports do while the action runs.
+  enum class Others {
+    /// They wait, unless the action idles for 2 s meanwhile. Then this warns, and they take turns.
+    wait_unless_stuck,
+    wait,       ///< For the iteration's end, so that what they set is for the next one.
+    take_turns  ///< They count as the action's own. This is for one that hands work to a thread.
+  };
+
   /// Throws inside a body, whose variables are gone by the time that a replay calls `action`.
-  explicit Break(Action action);
+  explicit Break(Action action, Others others = Others::wait_unless_stuck);
 
  private:
   friend class Frame;
 
-  std::shared_ptr<const Action> action_;
+  std::shared_ptr<detail::BreakState> state_;
 };
 
 }  // namespace stepgraph

@@ -34,6 +34,9 @@ class Context final : public Queue {
  public:
   explicit Context(int device = 0);
   explicit Context(const ContextOptions& options);
+  Context(Context&&) noexcept = default;
+  Context& operator=(Context&&) noexcept = default;
+  ~Context() override;
 
   /// Waits for all work of this Context.
   void synchronize();

@@ -23,7 +23,7 @@ void DeferredReleases::add(std::shared_ptr<void> owner) {
 
 // An owner's deleter may drop other owners, and so call this again.
 void DeferredReleases::release_finished(cudaStream_t stream) {
-  if (!has_new_ && waiting_.empty()) return;
+  if (empty()) return;
   Batch batch;
   {
     const std::lock_guard lock{mutex_};

@@ -18,6 +18,8 @@ class DeferredReleases {
   /// Lets go of each owner for which all the work that `stream` had at its `add` has ended. One
   /// thread at a time may call this, outside any capture of the stream.
   void release_finished(cudaStream_t stream);
+  /// The same callers may ask this.
+  bool empty() const { return !has_new_ && waiting_.empty(); }
 
  private:
   using Owners = std::vector<std::shared_ptr<void>>;

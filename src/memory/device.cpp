@@ -1,6 +1,7 @@
 #include "memory/device.hpp"
 
 #include <fmt/format.h>
+#include <pthread.h>
 
 #include <set>
 #include <utility>
@@ -66,7 +67,9 @@ class LastingStorage final : public Storage {
   std::shared_ptr<BodyRun> user() const override { return BodyRun::find(device_.get()); }
 
   std::byte* use(ledger::Range part, Access access) override {
-    const std::shared_ptr<BodyRun> body = user();
+    // A thread that is in no body may have nothing to do with the one that runs. What a graph
+    // reaches through its addresses is found when the graph is read.
+    BodyRun* const body = BodyRun::here().body;
     Device* const other = BodyRun::here().device;
     if (other != nullptr && other != device_.get()) note_user(*other);
     // Outside a step, a write or a raw address may be how dropped contents get refilled.
@@ -120,7 +123,9 @@ Device::~Device() {
   });
 }
 
-Device::InBreak::InBreak(Device& device) : device_{device} {
+Device::InBreak::InBreak(Device& device, std::atomic<Break::Others>& others) : device_{device} {
+  device.break_others_ = &others;
+  pthread_getcpuclockid(pthread_self(), &device.break_clock_);
   device.break_thread_ = std::this_thread::get_id();
   device.turn_.unlock();
 }
@@ -131,6 +136,38 @@ Device::InBreak::~InBreak() {
 }
 
 void Device::take(Turn& turn, std::string_view what) {
+  lock(turn, what);
+  while (&turn == &turn_ && is_in_break() && !is_break_thread() &&
+         *break_others_ != Break::Others::take_turns) {
+    wait_for_break(what);
+  }
+}
+
+// A Break that uses no CPU time may be waiting for this thread. A wait for the device uses some.
+void Device::wait_for_break(std::string_view what) {
+  constexpr std::chrono::seconds patience{2};
+  const auto break_time = [this] {
+    timespec used{};
+    clock_gettime(break_clock_, &used);
+    return std::pair{used.tv_sec, used.tv_nsec};
+  };
+  const auto before = break_time();
+  turn_.unlock();
+  const bool has_ended = iteration_turn_.try_lock_for(patience);
+  turn_.lock();
+  if (has_ended) return iteration_turn_.unlock();
+  auto waits = Break::Others::wait_unless_stuck;
+  if (!is_in_break() || break_time() != before ||
+      !break_others_->compare_exchange_strong(waits, Break::Others::take_turns)) {
+    return;
+  }
+  fmt::print(stderr,
+             "stepgraph: warning: a Break seems to be waiting for another thread ({}), so other "
+             "threads' calls now take effect during that Break; choose with Break::Others\n",
+             what);
+}
+
+void Device::lock(Turn& turn, std::string_view what) const {
   constexpr std::chrono::seconds patience{10};
   if (turn.try_lock()) return;
   while (!turn.try_lock_for(patience)) {
@@ -151,6 +188,15 @@ std::shared_ptr<BodyRun> Device::body() const {
 std::shared_ptr<BodyRun> Device::exchange_body(std::shared_ptr<BodyRun> body) {
   const std::lock_guard lock{body_mutex_};
   return std::exchange(body_, std::move(body));
+}
+
+void Device::release_all() noexcept {
+  cuda::clean_up_on(ordinal_, [this] {
+    const std::unique_lock turn{turn_, std::try_to_lock};  // Whoever has it will get to them.
+    if (!turn || deferred_.empty() || body() || cuda::is_capturing(stream_)) return;
+    cuda::ignore(cudaStreamSynchronize(stream_));
+    release_finished();
+  });
 }
 
 void Device::release_after_work(std::shared_ptr<void> owner) noexcept {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <ctime>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -10,6 +12,7 @@
 #include "cuda/handles.hpp"
 #include "memory/deferred_releases.hpp"
 #include "memory/pool.hpp"
+#include "stepgraph/break.hpp"
 
 namespace stepgraph::detail {
 
@@ -20,10 +23,10 @@ class Device : public std::enable_shared_from_this<Device> {
  public:
   using Turn = std::recursive_timed_mutex;
 
-  /// While it lives, a Break runs on this thread, which lets others take the turn meanwhile.
+  /// While it lives, a Break runs on this thread, and `others` says whether other threads get the turn.
   class InBreak {
    public:
-    explicit InBreak(Device& device);
+    InBreak(Device& device, std::atomic<Break::Others>& others);
     InBreak(const InBreak&) = delete;
     InBreak& operator=(const InBreak&) = delete;
     ~InBreak();
@@ -71,6 +74,8 @@ class Device : public std::enable_shared_from_this<Device> {
   void release_after_work(std::shared_ptr<void> owner) noexcept;
   /// Does that for the work that has ended. The caller holds the turn, outside any body.
   void release_finished() { deferred_.release_finished(stream_); }
+  /// Waits for the work, if any owner is left. One may hold a tensor, and so this Device.
+  void release_all() noexcept;
 
   /// Streams for forks and branches, made on first use. A stream stays in a capture until that
   /// ends, so each `depth` of branches has its own. The caller holds the turn.
@@ -93,6 +98,9 @@ class Device : public std::enable_shared_from_this<Device> {
                                     const std::string& tag);
 
  private:
+  void lock(Turn& turn, std::string_view what) const;
+  void wait_for_break(std::string_view what);
+
   int ordinal_;
   cuda::Stream own_stream_;
   cudaStream_t stream_;
@@ -103,6 +111,8 @@ class Device : public std::enable_shared_from_this<Device> {
   mutable std::mutex body_mutex_;
   std::shared_ptr<BodyRun> body_;
   std::atomic<std::thread::id> break_thread_;
+  std::atomic<Break::Others>* break_others_ = nullptr;
+  clockid_t break_clock_{};
   DeferredReleases deferred_;
   std::map<std::pair<std::size_t, std::size_t>, SideStream> side_streams_;
   std::map<const void*, std::shared_ptr<Storage>> registered_;

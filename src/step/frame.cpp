@@ -7,6 +7,7 @@
 #include "step/capture/uploads.hpp"
 #include "stepgraph/error.hpp"
 #include "tensor/internals.hpp"
+#include "trace/hash.hpp"
 
 namespace stepgraph {
 namespace {
@@ -66,6 +67,12 @@ void Frame::record(cudaEvent_t event) {
   const Call scope{*this};
   const unsigned flags = body().is_captured() ? cudaEventRecordExternal : cudaEventRecordDefault;
   cuda::check(cudaEventRecordWithFlags(event, stream(), flags), "record an event");
+  body().note_recorded(event);
+  // Checks take a changing host address for garbage, so they are given a hash of it.
+  const std::uint64_t identity = trace::hash_mix(0, reinterpret_cast<std::uintptr_t>(event));
+  body().with_log([&](detail::CaptureLog& log) {
+    log.stand_in_for_last(stream(), stepgraph::record::describe_call("_Z6recordm", {identity | std::uint64_t{1} << 62U}));
+  });
 }
 
 void Frame::run_if(const Tensor<std::int32_t>& condition, const Arm& then, const Arm& otherwise) {
@@ -77,11 +84,11 @@ void Frame::run_while(const Tensor<std::int32_t>& condition, const Arm& body) {
 }
 
 void Frame::run_eagerly(const Break& part, std::initializer_list<AnyTensor> tensors) {
-  if (!part.action_) throw UsageError{"the Break was moved from"};
+  if (!part.state_) throw UsageError{"the Break was moved from"};
   const cuda::DeviceGuard guard{device()};
   call_->run_break(body(), [&] {
     const Call scope{*this};
-    return detail::Interruption{part.action_, tensors};
+    return detail::Interruption{part.state_, tensors};
   }());
 }
 

@@ -8,9 +8,11 @@
 
 namespace stepgraph {
 
-Break::Break(Action action) : action_{std::make_shared<const Action>(std::move(action))} {
+Break::Break(Action action, Others others) : state_{std::make_shared<detail::BreakState>()} {
+  state_->action = std::move(action);
+  state_->others = others;
   detail::require_outside_body("making a Break");
-  if (!*action_) throw UsageError{"a Break needs an action"};
+  if (!state_->action) throw UsageError{"a Break needs an action"};
 }
 
 namespace detail {
@@ -34,9 +36,9 @@ class LentStorage final : public Storage {
 
 }  // namespace
 
-Interruption::Interruption(std::shared_ptr<const Break::Action> action,
+Interruption::Interruption(std::shared_ptr<BreakState> state,
                            std::initializer_list<AnyTensor> tensors)
-    : action_{std::move(action)} {
+    : state_{std::move(state)} {
   for (const AnyTensor& tensor : tensors) {
     arguments_.push_back(
         {static_cast<std::byte*>(tensor.data()), tensor.dtype(), tensor.shape(), tensor.name()});
@@ -54,8 +56,8 @@ Flow Interruption::run(Device& device, std::int64_t iteration) const {
   }
   const BodyRun::Suspended outside_body{device};
   const record::Mute mute;
-  const Device::InBreak in_break{device};
-  const Flow flow = (*action_)(lent);
+  const Device::InBreak in_break{device, state_->others};
+  const Flow flow = state_->action(lent);
   cuda::check_last_error("run all of a Break's CUDA calls");
   return flow;
 }
@@ -63,7 +65,7 @@ Flow Interruption::run(Device& device, std::int64_t iteration) const {
 trace::Event Interruption::describe() const {
   trace::Event event;
   event.kind = trace::Kind::host_function;
-  event.handle = reinterpret_cast<std::uintptr_t>(action_.get());
+  event.handle = reinterpret_cast<std::uintptr_t>(state_.get());
   for (const Argument& argument : arguments_) {
     event.value = trace::hash_mix(event.value, reinterpret_cast<std::uintptr_t>(argument.address));
     event.value = trace::hash_mix(event.value, static_cast<std::uint64_t>(argument.shape.size()));

@@ -10,11 +10,16 @@
 
 namespace stepgraph::detail {
 
+struct BreakState {
+  Break::Action action;
+  std::atomic<Break::Others> others;
+};
+
 /// A Break at its place in a body. It keeps its tensors as addresses, which outlive the Frame.
 class Interruption {
  public:
   /// Call it inside an operation of the Frame.
-  Interruption(std::shared_ptr<const Break::Action> action,
+  Interruption(std::shared_ptr<BreakState> state,
                std::initializer_list<AnyTensor> tensors);
 
   Flow run(Device& device, std::int64_t iteration) const;
@@ -29,7 +34,7 @@ class Interruption {
     std::string name;
   };
 
-  std::shared_ptr<const Break::Action> action_;
+  std::shared_ptr<BreakState> state_;
   std::vector<Argument> arguments_;
 };
 

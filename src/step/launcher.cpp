@@ -168,6 +168,7 @@ ledger::Layout Launcher::run_eagerly(CallWatch* watch) {
   count_iteration(recording.segments);
   last_used_.assign(recording.footprint.used.begin(), recording.footprint.used.end());
   last_outputs_.assign(recording.segments[0].outputs.begin(), recording.segments[0].outputs.end());
+  last_events_ = recording.footprint.recorded_events;
   exposes_ = recording.footprint.layout.has_exposed;
   uses_arena_ = recording.footprint.layout.placement.bytes > 0;
   return std::move(recording.footprint.layout);
@@ -191,8 +192,7 @@ Recording Launcher::capture(const ledger::Layout* plan, plan::Order order) {
     return recording;
   }
   exchange().prepare_for_body();
-  // A first capture that is validated has CUPTI attached anyway.
-  uploads_.begin(!has_launched_graph_ && setup_.options.validation.enabled);
+  uploads_.begin(!has_launched_graph_, exchange().waiter());
   const cuda::AtExit stop_listening{[this] { uploads_.end(); }};
   Recording recording = capture_body(plan, false);
   uploads_.stage(recording, exchange());
@@ -238,6 +238,10 @@ Recording Launcher::capture_body(const ledger::Layout* plan, bool collects_decla
       recording.segments.empty() && cuda::capture_state(device().stream()).frontier == at_start;
   end_graph();
   recording.footprint = body->finish();
+  // A Break may have skipped the last iteration's later events.
+  const auto [was, is] = std::ranges::mismatch(last_events_, recording.footprint.recorded_events);
+  recording.records_other_events =
+      was != last_events_.end() && is != recording.footprint.recorded_events.end();
   recording.needs_inspection = recording.footprint.notes.has_work_beside_branch;
   recording.arena = device().pool().claim_arena(recording.footprint.layout.placement.bytes);
   checked_epoch_ = 0;  // This graph may reach memory that the last one did not.

@@ -74,6 +74,7 @@ class Launcher {
   std::vector<std::weak_ptr<Inbound>> known_inputs_;
   std::vector<std::weak_ptr<Storage>> last_used_;
   std::vector<std::weak_ptr<Outbound>> last_outputs_;
+  std::vector<cudaEvent_t> last_events_;
   Uploads uploads_;
   bool uses_arena_ = false;
   bool exposes_ = false;

@@ -46,6 +46,10 @@ Context::Context(const ContextOptions& options) : Context{open_device(options)} 
 Context::Context(std::shared_ptr<detail::Device> device)
     : Queue{*device, nullptr, device->stream()}, state_{std::move(device)} {}
 
+Context::~Context() {
+  if (state_) state_->release_all();
+}
+
 void Context::lock() { state_->take(state_->turn(), "work for a Context"); }
 
 void Context::unlock() noexcept { state_->turn().unlock(); }

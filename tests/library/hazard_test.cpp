@@ -342,6 +342,20 @@ TEST_CASE("an event that the host times must be recorded through the Frame") {
   CHECK(cudaEventQuery(rig.event) == cudaErrorNotReady);
 }
 
+TEST_CASE("an event that changes between steps is frozen-value") {
+  Rig rig;
+  std::array<cudaEvent_t, 2> events{rig.event};
+  cudaEventCreate(&events[1]);
+  int chosen = 0;
+  sg::Step step = rig.make([&](sg::Frame& f) { f.record(events.at(chosen)); });
+  const bool has_graph = GENERATE(false, true);
+  run(step, has_graph ? 5 : 3);
+  chosen = 1;
+  CHECK_THROWS_WITH(has_graph ? step.audit() : step.run(), mentions("frozen-value"));
+  step.reset();
+  cudaEventDestroy(events[1]);
+}
+
 TEST_CASE("an integer in a large struct is found without debug info") {
   Rig rig;
   const std::int64_t stride = GENERATE(1, 5'000'000, 5'000'008);

@@ -68,7 +68,7 @@ TEST_CASE("a break may run another Context's step, and hand work to a thread") {
     run(other.step, 2);
     on_another_thread([&] { rate.set(scalar(gpu, total) + 1); });
     return sg::Flow::proceed;
-  }};
+  }, GENERATE(sg::Break::Others::take_turns, sg::Break::Others::wait_unless_stuck)};
   sg::Step step{gpu,
                 [&](sg::Frame& f) {
                   f.run_eagerly(generate);
@@ -91,6 +91,40 @@ TEST_CASE("another thread's iteration waits for the end of one that is in a brea
   sg::Step{counter.gpu, [&](sg::Frame& f) { f.run_eagerly(start); }}.run();
   other.get();
   CHECK(scalar(counter.gpu, counter.total) == 1);
+}
+
+TEST_CASE("what a loader sets during a break is for the next iteration") {
+  sg::Context gpu;
+  const auto total = gpu.zeros<float>({1});
+  sg::Input<float> batch{gpu, {1}};
+  std::future<void> loader;
+  const sg::Break slow{[&](const sg::Break::Arguments& given) {
+    loader = std::async(std::launch::async, [&, next = given.iteration + 2] { batch.set({1.F * next}); });
+    gpu.launch(kernel::sleep, 1, 1, given.iteration == 4 ? 2'300'000 : 5000);
+    gpu.synchronize();
+    return sg::Flow::proceed;
+  }};
+  sg::Step step{gpu, [&](sg::Frame& f) {
+                  f.run_eagerly(slow);
+                  f.launch(kernel::add_scaled, 1, 1, total, batch, nullptr);
+                }};
+  batch.set({1.F});
+  for (int i = 0; i < 6; ++i) step.run(), loader.get();
+  CHECK(scalar(gpu, total) == 21);
+}
+
+TEST_CASE("a tensor that an unrelated thread looks at does not become the step's") {
+  sg::Context gpu;
+  const auto cache = gpu.zeros<float>({1}, {"cache", "other"});
+  bool looks = true;
+  sg::Step step{gpu, [&](sg::Frame& f) {
+                  f.zeros<float>({1});
+                  if (looks) on_another_thread([&] { cache.data(); });
+                }};
+  run(step, 5);
+  looks = false;
+  gpu.pause("other");
+  CHECK_NOTHROW(step.run());
 }
 
 TEST_CASE("a helper thread works for the body, with its ports") {

@@ -1,4 +1,6 @@
 // Host memory that a body hands to the device. A slow kernel keeps the device behind the host.
+#include <thread>
+
 #include "cuda/handles.hpp"
 #include "library/kernels.hpp"
 #include "library/thrown.hpp"
@@ -60,7 +62,8 @@ TEST_CASE("a pageable upload in recapture mode takes its bytes at the call", "[c
                             cudaMemcpyHostToDevice, f.stream())
         : cudaMemcpyAsync(rig.table.data(), gone.data(), 2 * size, cudaMemcpyDefault, f.stream());
   };
-  CHECK(rig.total_of(strictly(sg::Mode::recapture), upload) == wanted);
+  const auto mode = sg::Mode::recapture;
+  CHECK(rig.total_of(GENERATE(false, true) ? strictly(mode) : unchecked(mode), upload) == wanted);
 }
 
 TEST_CASE("a pinned upload in recapture mode is safe from the body's next write", "[cupti]") {
@@ -85,6 +88,35 @@ TEST_CASE("pinned memory that the device writes is read in place in recapture mo
     cudaMemcpyAsync(rig.table[1].data(), memory.get(), sizeof value, cudaMemcpyDefault, f.stream());
   };
   CHECK(rig.total_of(strictly(sg::Mode::recapture), through_host) == wanted);
+}
+
+TEST_CASE("a pinned upload in recapture mode sees what earlier work is still writing") {
+  Rig rig;
+  const sg::cuda::Pinned memory = sg::cuda::make_pinned(sizeof(float));
+  sg::Step step{rig.gpu,
+                [&](sg::Frame& f) {
+                  cudaMemcpyAsync(rig.total.data(), memory.get(), sizeof(float), cudaMemcpyDefault, f.stream());
+                  std::this_thread::sleep_for(std::chrono::milliseconds{10});
+                },
+                strictly(sg::Mode::recapture)};
+  for (int i = 1; i < 8; ++i) {
+    rig.gpu.launch(kernel::sleep, 1, 1, 5000);
+    sg::fill(rig.gpu, rig.gpu.view(reinterpret_cast<float*>(memory.get()), {1}), i);
+    step.run();
+    CHECK(scalar(rig.gpu, rig.total) == i);
+  }
+}
+
+TEST_CASE("an owner that holds a tensor does not keep its Context for ever") {
+  std::weak_ptr<void> owner;
+  {
+    sg::Context gpu;
+    const auto held = std::make_shared<sg::Tensor<float>>(gpu.zeros<float>({1}));
+    gpu.launch(kernel::sleep, 1, 1, 20'000);
+    sg::fill(gpu, gpu.view(held->data(), {1}, "", held), 1);
+    owner = held;
+  }
+  CHECK(owner.expired());
 }
 
 TEST_CASE("a pageable upload that starts late is refused once, and then works", "[cupti]") {

@@ -41,6 +41,8 @@ def first_product():
 
 def first_graph():
     model, graphs = make_model(), []
+    with stepgraph.cuda_graph(torch.cuda.CUDAGraph(), tag="deleted"):
+        train_once(model, 64)
     for tag in ("first", "second"):
         graphs.append(torch.cuda.CUDAGraph())
         model.zero_grad()

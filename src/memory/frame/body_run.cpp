@@ -166,6 +166,11 @@ void BodyRun::retain(Storage& storage, bool in_later_segments) {
   used_.push_back(storage.shared_from_this());
 }
 
+void BodyRun::note_recorded(cudaEvent_t event) {
+  const Lock lock{mutex_};
+  recorded_events_.push_back(event);
+}
+
 cudaStream_t BodyRun::stream() const {
   const Lock lock{mutex_};
   return forks_.stream();
@@ -273,7 +278,8 @@ BodyRun::Footprint BodyRun::finish() {
   Footprint footprint{.layout = {},
                       .followed_plan = temporaries_.book().followed_plan(),
                       .used = std::move(used_),
-                      .notes = std::move(log_.notes())};
+                      .notes = std::move(log_.notes()),
+.recorded_events = std::move(recorded_events_)};
   footprint.layout = temporaries_.book().close();
   device_->pool().end_temporaries(footprint.layout.live_peak_bytes);
   return footprint;

@@ -34,6 +34,7 @@ class BodyRun : public std::enable_shared_from_this<BodyRun> {
     bool followed_plan = true;
     std::vector<std::shared_ptr<Storage>> used;  ///< All but temporaries.
     CaptureNotes notes;
+    std::vector<cudaEvent_t> recorded_events;
   };
 
   /// What must not depend on which arms have run, so each arm and segment starts its own.
@@ -115,6 +116,8 @@ class BodyRun : public std::enable_shared_from_this<BodyRun> {
   /// Keeps `storage` alive for the graph. With `in_later_segments`, it counts as used by those too.
   void retain(Storage& storage, bool in_later_segments = false);
 
+  void note_recorded(cudaEvent_t event);
+
   cudaStream_t stream() const;
   cudaStream_t arm_stream() const;
   bool is_in_arm() const;
@@ -175,6 +178,7 @@ class BodyRun : public std::enable_shared_from_this<BodyRun> {
   std::uint64_t serial_;
   std::vector<std::shared_ptr<Storage>> used_;
   std::vector<std::shared_ptr<Storage>> used_in_later_segments_;
+  std::vector<cudaEvent_t> recorded_events_;
   std::size_t segment_begin_ = 0;
   bool ended_ = false;
 };

@@ -28,6 +28,7 @@ struct Recording {
   BodyRun::Footprint footprint;
   Pool::ArenaClaim arena;
   bool is_empty = false;  ///< The body itself added no node.
+  bool records_other_events = false;  ///< Than the last eager iteration did.
   /// It uploads from pinned memory of the user's, in recapture mode.
   bool reads_host_buffers = false;
   /// It is known to have something that inspection will object to.

@@ -48,8 +48,10 @@ trace::Event describe_upload(std::uint64_t destination, std::uint64_t bytes) {
   return record::describe_call("_Z6uploadPvm", {destination, bytes});
 }
 
-void Uploads::begin(bool may_have_any) {
-  if (!tap_ && (has_any_ || may_have_any)) {
+void Uploads::begin(bool first, const cuda::Waiter& waiter) {
+  is_stream_idle_ = first || has_pinned_;
+  if (is_stream_idle_) waiter.wait_for_stream();
+  if (!tap_ && (has_any_ || first)) {
     tap_.emplace([this](std::uint64_t address, std::uint64_t span) { hear({address, span}); });
   }
   const std::lock_guard lock{mutex_};
@@ -97,6 +99,7 @@ void Uploads::stage_node(Recording& recording, std::size_t number, Exchange& exc
     return;
   }
   has_any_ = true;
+  has_pinned_ |= is_pinned;
   std::deque<std::vector<std::byte>>& heard = heard_[source];
   if (heard.empty() || work.memory == Memory::pageable) {
     recording.needs_inspection |= is_pageable;
@@ -105,7 +108,7 @@ void Uploads::stage_node(Recording& recording, std::size_t number, Exchange& exc
   const std::vector<std::byte> bytes = std::move(heard.front());
   heard.pop_front();
   const std::span now{reinterpret_cast<const std::byte*>(source.first), bytes.size()};
-  if (is_pinned && std::ranges::equal(bytes, now)) return;
+  if (is_pinned && (!is_stream_idle_ || std::ranges::equal(bytes, now))) return;
 
   const auto staged = exchange.staging().copy_of(bytes, exchange.device());
   recording.footprint.used.push_back(staged);

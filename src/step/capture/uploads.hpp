@@ -23,8 +23,8 @@ trace::Event describe_upload(std::uint64_t destination, std::uint64_t bytes);
 /// the call. The body is then not run again until the graph has read it.
 class Uploads {
  public:
-  /// Call it before a capture. With `may_have_any`, it listens though it has seen no upload yet.
-  void begin(bool may_have_any);
+  /// Call it before a capture. Before the `first`, it cannot know that there are no uploads.
+  void begin(bool first, const cuda::Waiter& waiter);
   /// Call it after the capture. A pageable upload that was not heard stays, for inspection to find.
   void stage(Recording& recording, Exchange& exchange);
   /// Ends the listening, however the capture ended, and gives CUPTI up if the body has no uploads.
@@ -37,6 +37,8 @@ class Uploads {
   void stage_node(Recording& recording, std::size_t number, Exchange& exchange);
 
   bool has_any_ = false;
+  bool has_pinned_ = false;
+  bool is_stream_idle_ = false;  // So only the host can have changed a pinned source.
   std::mutex mutex_;
   bool is_listening_ = false;
   std::map<Source, std::deque<std::vector<std::byte>>> heard_;

@@ -132,6 +132,12 @@ std::vector<rules::Finding> inspect(const plan::Graph& graph, const Recording& r
                    "a replay runs no host code, so it would upload the same bytes again",
                    "use a stepgraph::Input, or run the step in recapture mode"});
   }
+  if (recording.records_other_events && mode == Mode::replay) {
+    all.push_back({Rule::frozen_value, rules::Level::error,
+                   "the event that is given to Frame::record changes between steps",
+                   "every replay would record the event that it captured",
+                   "record one event in every step, or give each its own key"});
+  }
   for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
     const Event& node = graph.nodes[index];
     if (!graph.notes[index].is_beside_branch || !node.is_operation()) continue;

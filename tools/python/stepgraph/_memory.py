@@ -110,6 +110,7 @@ def _inside(tag: str, keeps: bool, is_capture: bool) -> Iterator[_Part]:
         part = _parts.setdefault(key, _Part(*key))
         _routing.close()
         _release_retired_memory()
+        _shared_state.forget_streams()
         _open.append((part, is_capture))
         try:
             _route()

@@ -33,6 +33,11 @@ def _multiply(with_backward: bool) -> None:
             result.sum().backward()
 
 
+def forget_streams() -> None:
+    """PyTorch may drop workspaces, as when a graph is deleted, so each region looks again."""
+    _prepared.clear()
+
+
 def prepare(for_backward: bool = False) -> None:
     """Has PyTorch allocate them for the current stream now, while nothing routes allocations.
 
