@@ -3,6 +3,9 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR})
 include(Catch)
 
+# Optimising Catch2's macros any further takes longer than the tests run.
+add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
+
 add_library(stepgraph_test_runner STATIC support/runner.cpp)
 stepgraph_configure_target(stepgraph_test_runner)
 target_include_directories(stepgraph_test_runner PUBLIC . ${PROJECT_SOURCE_DIR}/src)

@@ -23,7 +23,8 @@ class Device : public std::enable_shared_from_this<Device> {
  public:
   using Turn = std::recursive_timed_mutex;
 
-  /// While it lives, a Break runs on this thread, and `others` says whether other threads get the turn.
+  /// While it lives, a Break runs on this thread, and `others` says whether other threads get the
+  /// turn.
   class InBreak {
    public:
     InBreak(Device& device, std::atomic<Break::Others>& others);

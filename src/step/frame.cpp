@@ -71,7 +71,8 @@ void Frame::record(cudaEvent_t event) {
   // Checks take a changing host address for garbage, so they are given a hash of it.
   const std::uint64_t identity = trace::hash_mix(0, reinterpret_cast<std::uintptr_t>(event));
   body().with_log([&](detail::CaptureLog& log) {
-    log.stand_in_for_last(stream(), stepgraph::record::describe_call("_Z6recordm", {identity | std::uint64_t{1} << 62U}));
+    log.stand_in_for_last(stream(), stepgraph::record::describe_call(
+                                        "_Z6recordm", {identity | std::uint64_t{1} << 62U}));
   });
 }
 

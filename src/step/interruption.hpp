@@ -19,8 +19,7 @@ struct BreakState {
 class Interruption {
  public:
   /// Call it inside an operation of the Frame.
-  Interruption(std::shared_ptr<BreakState> state,
-               std::initializer_list<AnyTensor> tensors);
+  Interruption(std::shared_ptr<BreakState> state, std::initializer_list<AnyTensor> tensors);
 
   Flow run(Device& device, std::int64_t iteration) const;
   /// For comparing captures.

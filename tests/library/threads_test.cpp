@@ -64,11 +64,13 @@ TEST_CASE("a break may run another Context's step, and hand work to a thread") {
   const auto total = gpu.zeros<float>({1});
   const auto one = gpu.full<float>({1}, 1);
   sg::Value<float> rate{gpu};
-  const sg::Break generate{[&](const auto&) {
-    run(other.step, 2);
-    on_another_thread([&] { rate.set(scalar(gpu, total) + 1); });
-    return sg::Flow::proceed;
-  }, GENERATE(sg::Break::Others::take_turns, sg::Break::Others::wait_unless_stuck)};
+  const sg::Break generate{
+      [&](const auto&) {
+        run(other.step, 2);
+        on_another_thread([&] { rate.set(scalar(gpu, total) + 1); });
+        return sg::Flow::proceed;
+      },
+      GENERATE(sg::Break::Others::take_turns, sg::Break::Others::wait_unless_stuck)};
   sg::Step step{gpu,
                 [&](sg::Frame& f) {
                   f.run_eagerly(generate);
@@ -99,7 +101,8 @@ TEST_CASE("what a loader sets during a break is for the next iteration") {
   sg::Input<float> batch{gpu, {1}};
   std::future<void> loader;
   const sg::Break slow{[&](const sg::Break::Arguments& given) {
-    loader = std::async(std::launch::async, [&, next = given.iteration + 2] { batch.set({1.F * next}); });
+    loader = std::async(std::launch::async,
+                        [&, next = given.iteration + 2] { batch.set({1.F * next}); });
     gpu.launch(kernel::sleep, 1, 1, given.iteration == 4 ? 2'300'000 : 5000);
     gpu.synchronize();
     return sg::Flow::proceed;

@@ -95,7 +95,8 @@ TEST_CASE("a pinned upload in recapture mode sees what earlier work is still wri
   const sg::cuda::Pinned memory = sg::cuda::make_pinned(sizeof(float));
   sg::Step step{rig.gpu,
                 [&](sg::Frame& f) {
-                  cudaMemcpyAsync(rig.total.data(), memory.get(), sizeof(float), cudaMemcpyDefault, f.stream());
+                  cudaMemcpyAsync(rig.total.data(), memory.get(), sizeof(float), cudaMemcpyDefault,
+                                  f.stream());
                   std::this_thread::sleep_for(std::chrono::milliseconds{10});
                 },
                 strictly(sg::Mode::recapture)};

@@ -279,7 +279,7 @@ BodyRun::Footprint BodyRun::finish() {
                       .followed_plan = temporaries_.book().followed_plan(),
                       .used = std::move(used_),
                       .notes = std::move(log_.notes()),
-.recorded_events = std::move(recorded_events_)};
+                      .recorded_events = std::move(recorded_events_)};
   footprint.layout = temporaries_.book().close();
   device_->pool().end_temporaries(footprint.layout.live_peak_bytes);
   return footprint;

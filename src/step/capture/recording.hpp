@@ -27,7 +27,7 @@ struct Recording {
   std::vector<Segment> segments;
   BodyRun::Footprint footprint;
   Pool::ArenaClaim arena;
-  bool is_empty = false;  ///< The body itself added no node.
+  bool is_empty = false;              ///< The body itself added no node.
   bool records_other_events = false;  ///< Than the last eager iteration did.
   /// It uploads from pinned memory of the user's, in recapture mode.
   bool reads_host_buffers = false;

@@ -113,7 +113,8 @@ Machine::Machine() {
   };
   breaks.emplace_back([=](const auto&) { return steer(), sg::Flow::proceed; });
   breaks.emplace_back(
-      [=](const auto&) { return std::async(std::launch::async, steer).get(), sg::Flow::proceed; }, sg::Break::Others::take_turns);
+      [=](const auto&) { return std::async(std::launch::async, steer).get(), sg::Flow::proceed; },
+      sg::Break::Others::take_turns);
   breaks.emplace_back(
       [=](const auto&) { return skips(steer()) ? sg::Flow::skip_rest : sg::Flow::proceed; });
 }
