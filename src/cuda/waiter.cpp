@@ -87,7 +87,7 @@ void Waiter::outlast(std::uint64_t count) const noexcept {
 }
 
 void Waiter::wait_for_stream() const {
-  if (deadline_ || has_alarms_) wait([this] { return is_idle(stream_); }, true);
+  if (may_give_up()) wait([this] { return is_idle(stream_); }, true);
   check(cudaStreamSynchronize(stream_), "finish earlier work");
   poll();
 }

@@ -54,6 +54,8 @@ class Waiter {
 
   Marks& marks() const { return *reinterpret_cast<Marks*>(pinned_.get()); }
   bool has_deadline() const { return deadline_.has_value(); }
+  /// Whether a deadline or an Alarm can end a wait.
+  bool may_give_up() const { return deadline_ || has_alarms_; }
   std::uint64_t finished() const;
 
   /// Waits until `count` iterations have ended.

@@ -35,8 +35,10 @@ Pool::Pool(int device, cudaStream_t stream, const cuda::Waiter& waiter,
 }
 
 void Pool::wait_for_device() const {
-  if (!cuda::is_capturing(stream_)) waiter_.wait_for_stream();  // This wait knows the deadline.
+  const bool may_wait_for_stream = !cuda::is_capturing(stream_);
+  if (may_wait_for_stream && waiter_.may_give_up()) waiter_.wait_for_stream();
   cuda::wait_for_device();
+  if (may_wait_for_stream) waiter_.wait_for_stream();  // It reports a fault on the device.
 }
 
 Region& Pool::region_for(const std::string& tag) {

@@ -3,10 +3,19 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <numeric>
 
 #include "plan/edge_order.hpp"
 
 namespace stepgraph::plan {
+
+void Graph::reserve(std::size_t count) {
+  nodes.reserve(count);
+  notes.reserve(count);
+  parents.reserve(count);
+  scheduled.reserve(count);
+  touches.reserve(count);
+}
 
 std::size_t Graph::add(trace::Event work, std::vector<std::size_t> waits_for, Note note,
                        std::vector<Touch> uses) {
@@ -19,7 +28,12 @@ std::size_t Graph::add(trace::Event work, std::vector<std::size_t> waits_for, No
 }
 
 std::vector<std::size_t> in_order_of_edges(const Parents& edges) {
-  return sort_by_edges<std::greater<>>(edges);
+  std::vector<std::size_t> listed(edges.size());
+  std::iota(listed.begin(), listed.end(), 0);
+  const bool is_in_order = std::ranges::all_of(listed, [&](std::size_t node) {
+    return std::ranges::all_of(edges[node], [&](std::size_t parent) { return parent < node; });
+  });
+  return is_in_order ? listed : sort_by_edges<std::greater<>>(edges);
 }
 
 Outline::Outline(const Graph& graph, const Parents& edges) {

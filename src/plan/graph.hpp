@@ -34,6 +34,7 @@ struct Graph : Work {
   /// The edges that will run. They are `parents` until the graph is reordered.
   Parents scheduled;
 
+  void reserve(std::size_t count);
   /// Returns the new node's number.
   std::size_t add(trace::Event work, std::vector<std::size_t> waits_for, Note note,
                   std::vector<Touch> uses = {});

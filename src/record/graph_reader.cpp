@@ -122,6 +122,10 @@ void GraphReader::append(cudaGraph_t graph, const Note& around) {
     for (cudaGraphNode_t parent : found.nodes) parents[place].push_back(places.at(parent));
     edges[place] = std::move(found.data);
   }
+  if (read_.handles.empty()) {
+    read_.model.reserve(nodes.size());
+    read_.handles.reserve(nodes.size());
+  }
   std::vector<std::size_t> numbers(nodes.size());
   for (const std::size_t place : plan::in_order_of_edges(parents)) {
     for (std::size_t& parent : parents[place]) parent = numbers[parent];

@@ -50,9 +50,13 @@ std::shared_ptr<BodyRun> Launcher::make_body(ledger::Reuse reuse, const ledger::
                                              bool collects_declarations) {
   // In nodes, which take about 80 ns each. Recapture pays it at every iteration.
   const std::size_t barrier_budget = setup_.mode() == Mode::replay ? 4'000'000 : 4'000;
+  // A warm-up's memory matters more than its speed.
+  const std::size_t most_held_bytes =
+      setup_.mode() == Mode::eager ? device().pool().device_bytes() / 16 : std::size_t{32} << 20U;
   BodyRun::Options options{.memory = {.reuse = reuse,
                                       .plan = plan,
                                       .expects_exposure = reuse == ledger::Reuse::eager && exposes_,
+                                      .most_held_bytes = most_held_bytes,
                                       .barrier_budget = barrier_budget,
                                       .unwatched = run_unwatched},
                            .state = reinterpret_cast<const StepState*>(setup_.device_state.data()),

@@ -42,6 +42,8 @@ TEST_CASE("graphs are compared by their edges too") {
   plan::Graph after = before;
   CHECK(compare_graphs(before, after, {}).empty());
   (GENERATE(false, true) ? after.parents : after.scheduled)[2] = {0};
+  CHECK(are_identical(before, before));
+  CHECK_FALSE(are_identical(before, after));
   CHECK(compare_graphs(before, after, {}).at(0).rule == rules::Rule::changing_work);
   CHECK(compare_graphs(before, chain_of_memsets(4), {}).size() == 1);
   after.nodes[2].allowed = rules::bit(rules::Rule::changing_work);

@@ -84,12 +84,11 @@ Temporaries::Id Temporaries::place(const Storage& storage) {
   return place(storage);
 }
 
-// An eager barrier stalls the device, so the arena grows in its place until much is held.
 bool Temporaries::try_to_back(Id id) {
   Pool& pool = device_.pool();
   const std::size_t end = book_.range(id).end;
   if (pool.has_arena(end)) return true;
-  if (options_.reuse == Reuse::eager && book_.held_bytes() > pool.device_bytes() / 16) return false;
+  if (options_.reuse == Reuse::eager && book_.held_bytes() > options_.most_held_bytes) return false;
   bool has_grown = false;
   options_.unwatched([&] { has_grown = pool.try_grow_arena(end); });
   return has_grown;

@@ -23,6 +23,8 @@ class Temporaries {
     const ledger::Layout* plan = nullptr;
     /// Holds freed blocks from the start, which saves an eager body a wait at its first exposure.
     bool expects_exposure = false;
+    /// An eager barrier stalls the device, so the arena grows in its place until this much is held.
+    std::size_t most_held_bytes = 0;
     /// CUDA walks the whole graph for each barrier. After this many nodes in all, a barrier is only
     /// tried once enough memory is held to be worth it.
     std::size_t barrier_budget = 0;

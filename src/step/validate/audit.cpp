@@ -40,6 +40,11 @@ const Event* first_rewired(const plan::Outline& before, const plan::Outline& aft
 
 }  // namespace
 
+bool are_identical(const plan::Graph& before, const plan::Graph& after) {
+  return before.parents == after.parents && before.scheduled == after.scheduled &&
+         std::ranges::equal(before.nodes, after.nodes, is_same);
+}
+
 std::vector<rules::Finding> compare_graphs(const plan::Graph& before, const plan::Graph& after,
                                            std::span<const rules::AddressRange> memory) {
   std::vector<rules::Finding> findings;

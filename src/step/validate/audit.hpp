@@ -9,6 +9,9 @@
 
 namespace stepgraph::detail {
 
+/// Whether they agree in every byte, which is quick to tell and is what most audits find.
+bool are_identical(const plan::Graph& before, const plan::Graph& after);
+
 /// Operations, arguments, grids and edges. `memory` is as for `rules::compare_operations`.
 std::vector<rules::Finding> compare_graphs(const plan::Graph& before, const plan::Graph& after,
                                            std::span<const rules::AddressRange> memory);

@@ -100,6 +100,7 @@ void Validator::inspect(const Recording& recording, Mode mode, Findings& finding
 }
 
 Findings Validator::compare(const plan::Graph& before, const plan::Graph& after) const {
+  if (are_identical(before, after)) return {};
   return compare_graphs(before, after, reachable_memory(before, after, device_.pool()));
 }
 
