@@ -6,6 +6,7 @@ option(STEPGRAPH_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(STEPGRAPH_BUILD_PROGRAMS "Build the tools and the samples" ${PROJECT_IS_TOP_LEVEL})
 option(STEPGRAPH_HOST_ONLY "Build only the code that makes no CUDA call, and its tests" OFF)
 option(STEPGRAPH_WERROR "Treat compiler warnings as errors" OFF)
+option(STEPGRAPH_PRECOMPILE "Build faster, with precompiled headers" OFF)
 option(STEPGRAPH_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -13,6 +14,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
 endif()
 
 include(GNUInstallDirs)
+include(cmake/precompiled.cmake)
 include(cmake/targets.cmake)
 if(NOT STEPGRAPH_HOST_ONLY)
   include(cmake/cuda.cmake)

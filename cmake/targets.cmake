@@ -28,16 +28,20 @@ function(stepgraph_add_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_library(stepgraph_${name} STATIC ${arg_SOURCES})
   stepgraph_configure_target(stepgraph_${name})
+  stepgraph_precompile(stepgraph_${name} library)
   target_include_directories(stepgraph_${name}
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(stepgraph_${name} PUBLIC ${arg_LIBRARIES})
 endfunction()
 
-# stepgraph_add_program(<name> SOURCES ... [LIBRARIES ...]) makes bin/<name>.
+# stepgraph_add_program(<name> [IS_TEST] SOURCES ... [LIBRARIES ...]) makes bin/<name>.
 function(stepgraph_add_program name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "IS_TEST" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   stepgraph_configure_target(${name})
+  if(NOT arg_IS_TEST)
+    stepgraph_precompile(${name} program)
+  endif()
   target_compile_definitions(${name} PRIVATE STEPGRAPH_VERSION="${PROJECT_VERSION}")
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES})
 endfunction()

@@ -21,9 +21,10 @@ function(stepgraph_add_test name)
     set(kind gpu)
     list(APPEND arg_LIBRARIES CUDA::cudart)
   endif()
-  stepgraph_add_program(${name}
+  stepgraph_add_program(${name} IS_TEST
     SOURCES ${arg_SOURCES} ${PROJECT_SOURCE_DIR}/tests/support/${kind}_main.cpp
     LIBRARIES stepgraph_test_runner ${arg_LIBRARIES})
+  stepgraph_precompile(${name} test ${PROJECT_SOURCE_DIR}/tests/support/catch.hpp)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
   set(shared WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
              PROPERTIES LABELS ${kind} SKIP_RETURN_CODE 77 TIMEOUT 600)

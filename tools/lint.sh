@@ -18,7 +18,8 @@ tidy() {
     return
   elif [[ $1 == *.cpp ]]; then
     clang-tidy-22 --quiet --checks="$MORE_CHECKS" -p build \
-      --extra-arg=-Wno-error --extra-arg=-I"$PWD/include" "$1"
+      --extra-arg=-Wno-error --extra-arg=-I"$PWD/include" \
+      --extra-arg=-Xclang --extra-arg=-fno-validate-pch "$1"
     return
   fi
   # The compile database has nvcc's flags, which clang does not read.
@@ -30,6 +31,10 @@ tidy() {
 }
 export -f tidy
 tidy_all() { xargs -0 -n1 -P"$(nproc)" bash -c 'tidy "$@"' tidy; }
+
+# Clang cannot read GCC's precompiled headers, and takes its own if it finds them beside those.
+find build -name cmake_pch.hxx -exec clang++-22 -std=c++20 -O3 -DNDEBUG -DFMT_SHARED \
+  -fpch-instantiate-templates -x c++-header {} -o {}.pch \;
 
 if (($# > 0)); then
   printf '%s\0' "$@" | tidy_all

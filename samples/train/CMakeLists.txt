@@ -4,6 +4,7 @@ add_library(stepgraph_train_host STATIC
   restart/locked_file.cpp restart/metrics.cpp restart/pretrained.cpp restart/safetensors.cpp
   restart/keeper.cpp)
 stepgraph_configure_target(stepgraph_train_host)
+stepgraph_precompile(stepgraph_train_host library)
 target_include_directories(stepgraph_train_host PUBLIC .)
 target_compile_definitions(stepgraph_train_host PRIVATE STEPGRAPH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(stepgraph_train_host

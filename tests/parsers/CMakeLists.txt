@@ -1,5 +1,6 @@
 add_library(stepgraph_parsers STATIC parsers.cpp rank_parsers.cpp restart_parsers.cpp)
 stepgraph_configure_target(stepgraph_parsers)
+stepgraph_precompile(stepgraph_parsers library)
 target_include_directories(stepgraph_parsers PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(stepgraph_parsers
   PUBLIC stepgraph_ledger stepgraph_rules stepgraph_text stepgraph_train_host)
