@@ -19,6 +19,18 @@ add_python_test("python: a region holds nothing that other work shares" gpu
 add_python_test("python: the sample goes from the checker's report to a graph" gpu
                 python_test.py sample ${build})
 
+add_python_test("python: the Step's samples learn" gpu python_test.py step_samples ${build})
+
+set(step_tests ${PROJECT_SOURCE_DIR}/tests/python)
+foreach(topic data guards host_tensors optimizers refusals trainers)
+  add_python_test("python: the Step's ${topic}, on the CPU" host
+                  python_test.py step_on_cpu ${build} ${step_tests}/${topic}_test.py)
+endforeach()
+foreach(topic cuda data guards optimizers refusals trainers)
+  add_python_test("python: the Step's ${topic}, on a GPU" gpu
+                  python_test.py step_on_gpu ${build} ${step_tests}/${topic}_test.py)
+endforeach()
+
 # It reads the driver's free memory.
 set_tests_properties("python: a paused model and graph give identical results"
                      PROPERTIES RUN_SERIAL TRUE)

@@ -10,7 +10,7 @@ import sys
 import types
 from pathlib import Path
 
-from harness import main, require_gpu, require_packages, run, succeed
+from harness import main, require_gpu, require_packages, run, skip, succeed
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -76,8 +76,7 @@ def sample(build):
     require_packages("torch", gpu_test=True)
     checker = install(build)
 
-    def check(name):
-        script = ROOT / "samples/pytorch" / name
+    def check(script):
         flags = ["--format=json", "--output=report.json"]
         status, output = run(*checker, *flags, "--", sys.executable, script)
         findings = json.loads(Path("report.json").read_text())["findings"]
@@ -86,19 +85,58 @@ def sample(build):
         assert status == (1 if errors else 0), output
         lines = script.read_text().splitlines()
         found = {(error["rule"], lines[error["location"]["line"] - 1].strip()) for error in errors}
-        print(name, found, output)
+        print(script, found, output)
         return found, float(re.search(r"last loss: (.*)", output)[1])
 
-    hazards, loss = check("before.py")
+    hazards, loss = check(ROOT / "samples/pytorch/before.py")
     assert hazards == {
         ("pageable-copy", 'inputs = data[step].to("cuda", non_blocking=True)'),
         ("frozen-value", "optimizer.step()"),
         ("host-sync", "losses.append(loss.item())"),
     }
-    hazards, graph_loss = check("after.py")
+    hazards, graph_loss = check(HERE / "hand_captured.py")
     # The rate is a double in the one, and a float in the other.
     assert not hazards and abs(graph_loss - loss) <= 1e-3 * loss
+    output = succeed(sys.executable, ROOT / "samples/pytorch/after.py")
+    assert "56 were replays" in output
+    assert abs(float(re.search(r"last loss: (.*)", output)[1]) - loss) <= 1e-3 * loss
+
+
+def step_samples(build):
+    require_gpu()
+    require_packages("torch", "transformers", "peft", gpu_test=True)
+    install(build)
+    output = succeed(sys.executable, ROOT / "samples/pytorch/lora.py")
+    losses = [float(loss) for loss in re.findall(r"'loss': '?([\d.]+)", output)]
+    assert losses[-1] < losses[0] and int(re.search(r"(\d+) were replays", output)[1]) > 100
+    output = succeed(sys.executable, ROOT / "samples/pytorch/off_policy.py")
+    assert float(re.search(r"distance left: (.*)", output)[1]) < 0.4  # With no move, 0.77.
+    assert int(re.search(r"(\d+) were replays", output)[1]) > 570
+
+
+def run_pytest(build, device, files):
+    """A case that was skipped makes the whole a skip, unless it is one for a GPU."""
+    is_gpu = device == "cuda"
+    require_packages("torch", "pytest", gpu_test=is_gpu)
+    install(build)
+    if not list(Path("site é").rglob("stepgraph-core-*")):
+        skip("stepgraph.Step was not built", is_gpu)
+    os.environ["STEPGRAPH_TEST_DEVICE"] = device
+    output = succeed(sys.executable, "-m", "pytest", "-m", "" if is_gpu else "not cuda", *files)
+    print(output)
+    if re.search(r"\d+ skipped", output):
+        skip("a package is missing", is_gpu)
+
+
+def step_on_cpu(build, *files):
+    os.environ["OMP_NUM_THREADS"] = "1"
+    run_pytest(build, "cpu", files)
+
+
+def step_on_gpu(build, *files):
+    require_gpu()
+    run_pytest(build, "cuda", files)
 
 
 if __name__ == "__main__":
-    main(resolver, pip, regions, shared_state, sample)
+    main(resolver, pip, regions, shared_state, sample, step_samples, step_on_cpu, step_on_gpu)

@@ -6,6 +6,30 @@ target_include_directories(stepgraph-torch PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(stepgraph-torch PRIVATE stepgraph_memory)
 target_link_options(stepgraph-torch PRIVATE LINKER:--exclude-libs,ALL,--no-undefined)
 
+# stepgraph.Step's binding. Without nanobind the package lacks it, and says so when it is used.
+find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
+if(Python3_EXECUTABLE AND NOT Python_EXECUTABLE)
+  set(Python_EXECUTABLE ${Python3_EXECUTABLE})
+endif()
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  find_package(nanobind CONFIG QUIET)
+endif()
+if(nanobind_FOUND)
+  nanobind_add_module(stepgraph-core NB_SUPPRESS_WARNINGS census.cpp core.cpp)
+  stepgraph_configure_target(stepgraph-core)
+  set_target_properties(stepgraph-core PROPERTIES
+    OUTPUT_NAME stepgraph-core-cu${CUDAToolkit_VERSION_MAJOR})
+  target_include_directories(stepgraph-core PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(stepgraph-core PRIVATE stepgraph_step)
+  target_link_options(stepgraph-core PRIVATE LINKER:--exclude-libs,ALL)
+  install(TARGETS stepgraph-core DESTINATION stepgraph/lib COMPONENT python EXCLUDE_FROM_ALL)
+else()
+  message(STATUS "nanobind or Python's headers were not found, so stepgraph.Step is not built")
+endif()
+
 # What the wheel holds.
 set(only_on_request COMPONENT python EXCLUDE_FROM_ALL)
 install(DIRECTORY stepgraph DESTINATION . ${only_on_request} PATTERN __pycache__ EXCLUDE)

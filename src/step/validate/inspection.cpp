@@ -154,16 +154,18 @@ std::vector<rules::Finding> inspect(const plan::Graph& graph, const Recording& r
     check_pointer(node, word, device, found);
     report(node, std::move(found));
   });
-  for (const Event& node : graph.nodes) {
-    if (node.kind != Kind::copy) continue;
-    rules::TracedStep copy;
-    copy.calls.push_back({node, {}});
-    copy.calls[0].own_thread = true;
-    rules::Findings found;
-    rules::check_pageable_copy(copy, found);
-    report(node, found.list());
-  }
+  for (const Event& node : graph.nodes) report(node, inspect_copy(node));
   return all;
+}
+
+std::vector<rules::Finding> inspect_copy(const Event& node) {
+  if (node.kind != Kind::copy) return {};
+  rules::TracedStep copy;
+  copy.calls.push_back({node, {}});
+  copy.calls[0].own_thread = true;
+  rules::Findings found;
+  rules::check_pageable_copy(copy, found);
+  return found.list();
 }
 
 std::vector<rules::AddressRange> foreign_memory(const plan::Graph& graph, const Pool& pool) {

@@ -19,6 +19,9 @@ void retain_reached(const plan::Graph& graph, Pool& pool, Recording& recording);
 std::vector<rules::Finding> inspect(const plan::Graph& graph, const Recording& recording,
                                     Device& device, Mode mode);
 
+/// The finding for a node that copies pageable memory.
+std::vector<rules::Finding> inspect_copy(const trace::Event& node);
+
 /// The device allocations outside the pool that the graph may point into.
 std::vector<rules::AddressRange> foreign_memory(const plan::Graph& graph, const Pool& pool);
 

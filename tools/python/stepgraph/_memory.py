@@ -51,6 +51,13 @@ def _new_pool() -> Any:
     return torch.cuda.MemPool(_native.allocator())
 
 
+def _new_graph_pool(part: _Part) -> Any:
+    """A graph has one of its own, or tensors made later would share its temporaries."""
+    part.graph_pools = [used for used in part.graph_pools if used.use_count() > 1]
+    part.graph_pools.append(_new_pool())
+    return part.graph_pools[-1].id
+
+
 def _retire_large_pool(part: _Part) -> None:
     """PyTorch gives a pool's free segments back only once the pool has no user.
 
@@ -164,10 +171,7 @@ def cuda_graph(
         keeps = outer.keeps if enable_cpu_backup is None else enable_cpu_backup
         with _inside(outer.tag if tag is None else tag, keeps, is_capture=True) as part:
             if pool is None:
-                # One of its own, or tensors made later would share the graph's temporaries.
-                part.graph_pools = [used for used in part.graph_pools if used.use_count() > 1]
-                part.graph_pools.append(_new_pool())
-                pool = part.graph_pools[-1].id
+                pool = _new_graph_pool(part)
             elif all(tuple(known.id) != tuple(pool) for known in part.graph_pools):
                 raise ValueError(f"the pool {pool} is not that of a graph of the tag '{part.tag}'")
             capture = torch.cuda.graph(cuda_graph, pool, stream, capture_error_mode)

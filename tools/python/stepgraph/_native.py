@@ -1,6 +1,8 @@
-"""Finds and loads the native library."""
+"""Finds and loads the native libraries."""
 
 import ctypes
+import importlib.util
+import sysconfig
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,26 @@ def native_library() -> Path:
             "toolkit's nvcc on the PATH"
         )
     return wanted
+
+
+@cache
+def core() -> Any:
+    """The binding to the C++ core, for this interpreter and the installed PyTorch's CUDA."""
+    import torch
+
+    major = (torch.version.cuda or "*").partition(".")[0]
+    wanted = f"stepgraph-core-cu{major}{sysconfig.get_config_var('EXT_SUFFIX')}"
+    path = max(FOLDER.glob(wanted), default=None)
+    spec = path and importlib.util.spec_from_file_location("stepgraph._core", path)
+    if not spec or not spec.loader:
+        found = ", ".join(sorted(path.name for path in FOLDER.glob("stepgraph-core-*")))
+        raise RuntimeError(
+            f"stepgraph.Step needs {wanted}, but {FOLDER} has {found or 'no core'}; install "
+            "stepgraph again with this Python's pip, and a toolkit of PyTorch's CUDA major version"
+        )
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def keep_until_exit(value: object) -> None:

@@ -1,0 +1,246 @@
+"""What a graph cannot repeat is refused, by its line, before any step is wrong."""
+
+import ctypes
+import itertools
+import logging
+import random
+from types import SimpleNamespace
+
+import numpy
+import pytest
+import torch
+from kit import DEVICE, batch, matches_eager, network, refusal, source_of, train_on
+
+import stepgraph
+
+
+def hazards():
+    state = SimpleNamespace(count=0, log=[], pair=None, table={})
+    numbers, source = itertools.count(), numpy.random.default_rng(0)
+    logger = logging.Logger("test")
+    logger.addHandler(logging.StreamHandler())
+
+    def counter(x):
+        state.count += 1
+
+    def growing_list(x):
+        state.log.append(x.sum())
+
+    def new_tuple(x):
+        state.pair = (x + 1, x + 2)
+
+    def python_draw(x):
+        return x * random.random()
+
+    def numpy_draw(x):
+        return x * numpy.random.rand()
+
+    def own_generator(x):
+        return x * source.random()
+
+    def iterator(x):
+        return x * next(numbers)
+
+    def printing(x):
+        print("step")
+
+    def logged(x):
+        logger.error("step")
+
+    def seeding(x):
+        torch.default_generator.manual_seed(1)
+
+    def value(x):
+        return x * x.sum().item()
+
+    def branch(x):
+        return x if x.sum() > 0 else -x
+
+    def mask(x):
+        return x[x > 0]
+
+    return {
+        counter: "changes state.count",
+        growing_list: "changes the length of state.log",
+        new_tuple: "changes state.pair",
+        python_draw: "changes Python's random state",
+        numpy_draw: "changes NumPy's random state",
+        own_generator: "changes the random state of source",
+        iterator: "uses the iterator numbers",
+        printing: "writes output through print",
+        logged: "writes output through",
+        seeding: "calls torch.default_generator.manual_seed",
+        value: "reads a tensor's values",
+        branch: "reads a tensor's values",
+        mask: "the shape of the result of index",
+    }
+
+
+@pytest.mark.parametrize("name", [function.__name__ for function in hazards()])
+def test_a_hazard_is_named_with_its_line(name):
+    function, words = next(item for item in hazards().items() if item[0].__name__ == name)
+    error = refusal(stepgraph.Step(function, max_variants=2))
+    found = [hazard for hazard in error.hazards if words in hazard.message]
+    assert found, str(error)
+    assert (found[0].file, found[0].line) == (__file__, function.__code__.co_firstlineno + 1)
+    assert found[0].help and source_of(found[0]) in str(error)
+
+
+def test_all_hazards_are_listed_at_once_with_the_line_in_the_library():
+    @stepgraph.Step
+    def step(x):
+        x = x * random.random()
+        x = x * x.sum().item()
+        return torch.unique(x)
+
+    error = refusal(step)
+    assert [
+        source_of(hazard) for hazard in error.hazards if "changes between" not in hazard.message
+    ] == [
+        "x = x * random.random()",
+        "x = x * x.sum().item()",
+        "return torch.unique(x)",
+    ]
+    assert "torch/functional.py" in str(error)
+
+
+def test_an_argument_that_keeps_changing_is_refused_once_and_never_captured():
+    step = stepgraph.Step(lambda x, options: x * options["i"])
+    error = refusal(step, lambda i: (batch(i), {"i": i}), calls=20)
+    assert error.hazards[0].message == "argument 2['i'] keeps changing"
+    assert step.report().captures == 0
+
+
+def test_a_number_from_code_that_cannot_be_traced_is_refused():
+    clock = ctypes.CDLL(None).rand
+    error = refusal(stepgraph.Step(lambda x: x * clock()))
+    assert error.hazards[0].message == "other of mul changes between calls"
+
+
+def test_results_and_arguments_that_a_replay_cannot_make():
+    assert "holds a object" in str(refusal(stepgraph.Step(lambda x: (x, object()))))
+    weight = torch.ones(6, device=DEVICE, requires_grad=True)
+    step = stepgraph.Step(lambda x: x.sum().backward())
+    assert "autograd graph" in str(refusal(step, lambda i: (batch(i) * weight,)))
+    part = stepgraph.eager(lambda: 2)
+    assert "returns a value" in str(refusal(stepgraph.Step(lambda x: x * (part() or 1))))
+
+
+@pytest.mark.parametrize("kind", [stepgraph.HazardError, KeyboardInterrupt, torch.OutOfMemoryError])
+def test_a_capture_that_fails_leaves_everything_sound(kind):
+    def scenario(wrap):
+        model, state = network(torch.nn.Dropout(0.5)), SimpleNamespace(mode=0)
+        optimizer = torch.optim.Adam(model.parameters(), 0.01)
+        schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.9)
+
+        def body(x):
+            loss = train_on(model, optimizer, x)
+            schedule.step()
+            if torch.cuda.is_current_stream_capturing():
+                state.mode = 1
+                if kind is not stepgraph.HazardError:
+                    raise kind()
+                loss.item()
+
+        step = wrap(body)
+        for i in range(8):
+            try:
+                step(batch(i))
+            except kind:
+                gradient = model[0].weight.grad.clone()
+                step = body
+                step(batch(i))
+                assert gradient.abs().sum() > 0
+        assert step is body
+        return [model, optimizer, schedule.last_epoch, state.mode]
+
+    matches_eager(scenario, replays=0)
+
+
+def test_falling_back_warns_once_and_stays_right():
+    def scenario(wrap):
+        model, log = network(), []
+        optimizer = torch.optim.Adam(model.parameters(), 0.01)
+        step = wrap(lambda x: log.append(train_on(model, optimizer, x).item()))
+        for i in range(14):
+            step(batch(i))
+        return [model, optimizer, log]
+
+    with pytest.warns(UserWarning, match="runs eagerly") as warned:
+        report = matches_eager(scenario, replays=0, on_hazard="eager", max_variants=2)
+    assert [warning.filename for warning in warned] == [__file__]
+    assert "the length of log" in report.eager_because
+
+
+def hidden_number():
+    """Guards cannot see into it."""
+    memory = ctypes.c_double(1)
+    return memory, ctypes.pointer(memory).__getitem__
+
+
+def test_an_audit_finds_what_guards_cannot_see():
+    memory, read = hidden_number()
+    step = stepgraph.Step(lambda x: x * read(0))
+    for i in range(6):
+        step(batch(i))
+    memory.value = 2
+    step.audit()
+    for _ in range(2):
+        with pytest.raises(stepgraph.DriftError, match="seen: 1.0, 2.0") as caught:
+            step(batch(0))
+    assert caught.value.last_verified == 3
+    step.reset()
+    assert torch.equal(step(batch(0)), batch(0) * 2)
+
+
+def test_verify_is_a_call_and_has_no_effect_when_it_fails():
+    memory, read = hidden_number()
+
+    def scenario(wrap):
+        model = network(torch.nn.BatchNorm1d(12), torch.nn.Dropout(0.5))
+        optimizer = torch.optim.Adam(model.parameters(), 0.01)
+        schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.9)
+        step = wrap(lambda x: (train_on(model, optimizer, x * read(0)), schedule.step())[0])
+        losses = [step(batch(i)) for i in range(5)]
+        losses.append(getattr(step, "verify", step)(batch(5)))
+        if hasattr(step, "verify"):
+            memory.value = 2
+            with pytest.raises(stepgraph.VerifyError, match="differs") as caught:
+                step.verify(batch(6))
+            assert caught.value.tensor
+            memory.value = 1
+        gradient = model[0].weight.grad.clone()
+        return [model[0].weight, model[4], gradient, losses, step(batch(6)), schedule.last_epoch]
+
+    matches_eager(scenario, tolerance=1e-4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"warm_up": 0}, {"max_variants": 0}, {"audit_every": -1}, {"on_hazard": "warn"}, {"tag": ""}],
+)
+def test_bad_options_are_refused_by_name(options):
+    with pytest.raises(stepgraph.UsageError, match=next(iter(options))):
+        stepgraph.Step(**options)(print)
+
+
+def test_misuse_has_a_clear_error(monkeypatch):
+    step, loop = stepgraph.Step(lambda x: x), []
+    loop.append(loop)
+    with pytest.raises(stepgraph.UsageError, match="contains itself"):
+        step(loop)
+    with pytest.raises(stepgraph.UsageError, match="not yet warmed up"):
+        step.verify(batch(0))
+    monkeypatch.setattr("stepgraph._runtime.cuda_device.open_device", lambda _: None)
+    with pytest.raises(stepgraph.UsageError, match="needs a CUDA device"):
+        stepgraph.Step(abs)(1)
+    monkeypatch.setenv("STEPGRAPH_MODE", "eager")
+    assert stepgraph.Step(abs)(-1) == 1
+    monkeypatch.setenv("STEPGRAPH_MODE", "fast")
+    with pytest.raises(stepgraph.UsageError, match="STEPGRAPH_MODE"):
+        stepgraph.Step(abs)
+
+
+def test_a_step_inside_a_step_is_part_of_it():
+    inner = stepgraph.Step(lambda x: x * 2)
+    matches_eager(lambda wrap: list(map(wrap(lambda x: inner(x) + 1), map(batch, range(7)))))

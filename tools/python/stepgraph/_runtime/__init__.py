@@ -1,0 +1,1 @@
+"""stepgraph.Step. docs/architecture.md describes how its parts work together."""

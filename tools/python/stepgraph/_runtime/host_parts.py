@@ -1,0 +1,97 @@
+"""Parts of a body that run on the host in every call, between two segments of its graph."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, ParamSpec, Protocol
+
+import torch
+from torch import Tensor
+from torch.optim.lr_scheduler import LRScheduler
+
+from .nesting import map_leaves
+from .tensors import version_of
+
+P = ParamSpec("P")
+
+
+class _Runner(Protocol):
+    def host_part(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any: ...
+
+
+class _Running(threading.local):
+    body: Any = None
+    """The run of a Step's body that this thread is in, unless it is in a host part of it."""
+
+
+running = _Running()
+
+
+def eager(function: Callable[P, Any]) -> Callable[P, Any]:
+    """Marks a function that runs on the host in every call of a Step, in its place.
+
+    It may read the device, print, and change any state. It must return None, so it passes results
+    on by writing to a tensor or a Value. Outside a Step the mark has no effect.
+    """
+    if not callable(function):
+        raise TypeError(f"stepgraph.eager takes a function, not {type(function).__name__}")
+
+    def part(*args: P.args, **kwargs: P.kwargs) -> Any:
+        body: _Runner | None = running.body
+        return function(*args, **kwargs) if body is None else body.host_part(function, args, kwargs)
+
+    marked: Callable[P, Any] = torch._disable_dynamo(functools.wraps(function)(part))
+    return marked
+
+
+@dataclass
+class HostPart:
+    function: Callable[..., Any]
+    args: Any
+    kwargs: Any
+    temporaries: set[int]
+    """The tensors among the arguments that lie in the graph's memory."""
+    has_grad: bool
+
+    def run(self) -> None:
+        """The function gets copies of temporaries, since it may keep them."""
+        copies: dict[int, tuple[Tensor, Tensor, int]] = {}
+
+        def own(value: Any) -> Any:
+            if id(value) in self.temporaries and id(value) not in copies:
+                copy = value.clone()
+                copies[id(value)] = value, copy, version_of(copy)
+            return copies[id(value)][1] if id(value) in copies else value
+
+        args, kwargs = map_leaves((self.args, self.kwargs), own)
+        with torch.set_grad_enabled(self.has_grad):
+            self.function(*args, **kwargs)
+        for original, copy, version in copies.values():
+            if copy.is_inference() or version_of(copy) != version:
+                original.copy_(copy.detach())
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """For an attribute of a class or a module."""
+    had, before = name in vars(owner), vars(owner).get(name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before) if had else delattr(owner, name)
+
+
+def _family(base: type) -> set[type]:
+    return {base}.union(*map(_family, base.__subclasses__()))
+
+
+@contextmanager
+def schedulers_as_parts() -> Iterator[None]:
+    with ExitStack() as scope:
+        for kind in _family(LRScheduler):
+            if "step" in vars(kind):
+                scope.enter_context(replaced(kind, "step", eager(vars(kind)["step"])))
+        yield

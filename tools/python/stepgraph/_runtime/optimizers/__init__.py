@@ -1,0 +1,1 @@
+"""Makes the optimizers of torch.optim fit for a graph."""

@@ -1,0 +1,101 @@
+"""What compiled code reads. It does not run line by line, so all of its lines are taken to run."""
+
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from ..findings import TORCH, is_users
+from .bytecode import lines_of
+from .places import cell_value
+from .reads import Reads, is_a
+from .walk import Scope, read_loosely, walk
+
+
+def _codes(code: types.CodeType) -> Iterable[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _codes(constant)
+
+
+class _Survey:
+    def __init__(self, reads: Reads) -> None:
+        self._reads = reads
+        self._seen: dict[Any, Any] = {}
+        self._objects: list[tuple[Any, str]] = []
+        self._loose: set[str] = set()
+
+    def visit(self, value: Any, name: str, instance: Any = None) -> None:
+        if type(value) is types.MethodType:
+            self.visit(value.__self__, type(value.__self__).__name__)
+            value, instance = value.__func__, value.__self__
+        is_function = type(value) is types.FunctionType
+        key = id(value), id(instance) if is_function else 0
+        if key in self._seen:
+            return
+        self._seen[key] = value, instance
+        if is_function:
+            self._function(value, instance)
+        elif is_a(value, torch.nn.Module):
+            self._module(value)
+        elif is_a(value, (tuple, list, dict)) and len(value) <= 1000:
+            for item in list(dict.values(value) if is_a(value, dict) else value):
+                self.visit(item, f"an item of {name}")
+        if not is_function and not is_a(value, types.ModuleType):
+            self._reads.see(value, name)
+            self._objects.append((value, name))
+
+    def _module(self, module: torch.nn.Module) -> None:
+        name = type(module).__name__
+        self._reads.module(module)
+        for key in ("training", "_parameters", "_buffers", "_modules"):
+            self._reads.contents(self._reads.attribute(module, key, f"{name}.{key}"), name)
+        own = vars(module)
+        self.visit(own.get("forward", type(module).forward), name, module)
+        for key in ("_modules", "_forward_pre_hooks", "_forward_hooks"):
+            self.visit(own[key], name)
+
+    def _function(self, function: Any, instance: Any) -> None:
+        code = function.__code__
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        variables = {name: cell_value(cell) for name, cell in cells.items()}
+        for name, value in variables.items():
+            self.visit(value, name, instance)  # A decorator holds the method that it wraps.
+        if code.co_filename.startswith(TORCH) and instance is None:
+            return
+        if instance is not None and code.co_argcount > 0:
+            variables[code.co_varnames[0]] = instance
+        is_own = is_users(((code.co_filename, 0, ""),))
+        scope = Scope(
+            variables,
+            None if code.co_filename.startswith(TORCH) else function.__globals__,
+            {name: [cell] for name, cell in cells.items()},
+        )
+        for inner in _codes(code):
+            for line in lines_of(inner).values():
+                reach = walk(self._reads, line, scope)
+                self._loose |= reach.loose
+                for value, name in reach.values:
+                    is_own_method = type(value) is types.MethodType and value.__self__ is instance
+                    is_base = is_own_method and value.__name__ in vars(torch.nn.Module)
+                    if not is_base and (is_own or is_own_method or not callable(value)):
+                        self.visit(value, name)
+        if "super" in code.co_names and instance is not None:
+            for base in type(instance).__mro__:
+                self.visit(vars(base).get(code.co_name), code.co_name, instance)
+
+    def finish(self) -> None:
+        while self._objects:
+            value, name = self._objects.pop()
+            for inner, inner_name in read_loosely(self._reads, value, name, self._loose, depth=1):
+                if not callable(inner) and self._reads.is_lasting(inner):
+                    self.visit(inner, inner_name)
+
+
+def survey(reads: Reads, function: Any, arguments: Any) -> None:
+    made = _Survey(reads)
+    made.visit(function, "the compiled function")
+    made.visit(arguments, "its arguments")
+    made.finish()

@@ -1,0 +1,288 @@
+"""The host state that one run of a body touched, each place with the value that it first had."""
+
+import re
+import threading
+import types
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy
+import torch
+from torch import Tensor
+
+from ..findings import Finding, Frames, frames_of
+from ..nesting import is_plain
+from ..tensors import address_of, contents_of, inner_tensors, storage_key, version_of
+from . import settings
+from .census import Census
+from .places import MISSING, Place, element, member
+
+UNKNOWN: Any = object()
+"""What a lookup gives if only running code could tell, as for a property."""
+
+_IS_HEAP_TYPE = 1 << 9
+_MOST_ITEMS = 10_000
+_MOST_BYTES = 1 << 16
+_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+_MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_SPELLED_OUT = re.compile(r"\.(?:__dict__\[')?_(?:parameters|buffers|modules)(?:'\])?\['(\w+)'\]")
+_CONTAINERS = (dict, list, deque, set, tuple, bytearray, numpy.ndarray)
+
+
+def is_a(value: object, kinds: Any) -> bool:
+    """Unlike isinstance, it never asks the value, which may be a lazy proxy."""
+    return issubclass(type(value), kinds)
+
+
+def instance_dict(value: object) -> dict[str, Any] | None:
+    if is_a(value, threading.local):
+        return vars(value)
+    try:
+        found = object.__getattribute__(value, "__dict__")
+    except (AttributeError, TypeError):
+        return None
+    return found if type(found) is dict else None
+
+
+def _members(items: set[Any]) -> set[Any]:
+    return {item if is_plain(item) else id(item) for item in items}
+
+
+def _bytes(array: Any) -> bytes:
+    return bytes(array.tobytes() if isinstance(array, numpy.ndarray) else array)
+
+
+def _scripted_state(root: Any) -> list[Any]:
+    """TorchScript keeps it in C++."""
+    values = [
+        module._c.getattr(name)
+        for module in root.modules()
+        for name in ("training", *module._concrete_type.get_attributes())
+    ]
+    return [address_of(value) if is_a(value, Tensor) else repr(value) for value in values]
+
+
+class SeenTensor(NamedTuple):
+    tensor: Tensor
+    name: str
+    frames: Frames
+    version: int
+    address: int
+
+    @staticmethod
+    def of(tensor: Tensor, name: str, frames: Frames) -> "SeenTensor":
+        return SeenTensor(tensor, name, frames, version_of(tensor), address_of(tensor))
+
+
+class Reads:
+    """An object is lasting if it was there before the run. Only lasting objects have places."""
+
+    def __init__(self, device: torch.device, inputs: list[Tensor]) -> None:
+        self.census = Census()
+        self._inputs = set(map(id, inputs))
+        for tensor in inputs:
+            self.census.set(tensor, False)
+        self._device = device
+        self._walked: set[int] = set()
+        self._undo: list[tuple[Any, Any]] = []
+        self.places: dict[Any, tuple[Place, Any]] = {}
+        self.tensors: dict[int, SeenTensor] = {}
+        self.storages: set[int] = set()
+        """Those of the lasting tensors."""
+        self.late: set[Any] | None = None
+        """Once a host part has run: the places that were touched since."""
+        self.findings: list[Finding] = []
+        self.unchecked: set[str] = set()
+        self.frame: types.FrameType | None = None
+        """The code on whose behalf places are being noted."""
+        self.touches_gradients = False
+        for name, probe in settings.SWITCHES.items():
+            self.probe(probe, None, name)
+
+    def clear(self) -> None:
+        for held in (self.census, self._undo, self.places, self.tensors):
+            held.clear()
+        self.frame = None
+
+    def is_lasting(self, value: object) -> bool:
+        return value in self.census
+
+    def has_entry(self, table: dict[Any, Any], key: Any) -> bool:
+        return (dict.get, id(table), key) in self.places
+
+    def _note(
+        self, getter: Callable[..., Any], owner: Any, key: Any, name: str, is_probe: bool = False
+    ) -> Any:
+        place = Place(getter, owner, key, name, (), is_probe)
+        value, identity = place.read(), place.identity
+        if self.late is not None:
+            self.late.add(identity)
+        if identity not in self.places:
+            place.frames = frames_of(self.frame)
+            name = place.name = _SPELLED_OUT.sub(r".\1", name)
+            self.places[identity] = place, value
+            if not is_probe:
+                self._inherit(value, name)
+        return value
+
+    def _inherit(self, value: Any, name: str) -> None:
+        """What a lasting place first holds is lasting too, even if the collector ignores it."""
+        if is_a(value, tuple):
+            for index, item in enumerate(value[:_MOST_ITEMS]):
+                self._inherit(item, f"{name}[{index}]")
+        elif id(value) not in self._inputs and not is_plain(value):
+            self.census.set(value, True)
+            self.see(value, name)
+
+    def probe(self, probe: Callable[[Any], Any], owner: Any, name: str) -> None:
+        self._note(probe, owner, None, name, is_probe=True)
+
+    def entry(self, table: dict[Any, Any], key: Any, name: str) -> Any:
+        """Of a dict that is known to last."""
+        return self._note(dict.get, table, key, name)
+
+    def cell(self, cell: types.CellType, name: str) -> Any:
+        return self._note(getattr, cell, "cell_contents", name)
+
+    def see(self, value: Any, name: str) -> None:
+        """Notes what any use of a lasting `value` depends on."""
+        if not self.is_lasting(value):
+            return
+        if is_a(value, Tensor):
+            self._tensor(value, name)
+        elif is_a(value, settings.GENERATORS):
+            is_device = is_a(value, torch.Generator) and value.device.type == self._device.type
+            if not is_device and not any(value is g for g in settings.GLOBAL_GENERATORS.values()):
+                self.probe(settings.random_state, value, f"the random state of {name}")
+
+    def _tensor(self, tensor: Tensor, name: str) -> None:
+        if id(tensor) in self.tensors or torch.nn.parameter.is_lazy(tensor):
+            return
+        self.tensors[id(tensor)] = SeenTensor.of(tensor, name, frames_of(self.frame))
+        for inner in inner_tensors(tensor):
+            self.storages.add(storage_key(inner))
+            if inner.device.type == "cpu" != self._device.type and inner.layout is torch.strided:
+                is_small = inner.nbytes <= _MOST_BYTES
+                self.probe(
+                    contents_of if is_small else version_of, inner, f"the contents of {name}"
+                )
+        if tensor.requires_grad and tensor.is_leaf:
+            self._note(getattr, tensor, "grad", f"{name}.grad")
+
+    def attribute(self, owner: Any, key: str, name: str, must_exist: bool = False) -> Any:
+        """Looks `key` up as Python would, but runs no code."""
+        kind, is_lasting = type(owner), self.is_lasting(owner)
+        classes = owner.__mro__ if is_a(owner, type) else kind.__mro__
+        shared = next((vars(base)[key] for base in classes if key in vars(base)), MISSING)
+        own = instance_dict(owner)
+        self.touches_gradients |= key == "grad"
+        if key == "__dict__" and own is not None:
+            if is_lasting:
+                self.census.set(own, True)
+            return own
+        if type(shared) is types.MemberDescriptorType and not is_a(owner, type):
+            if is_lasting and classes[0].__flags__ & _IS_HEAP_TYPE:
+                return self._note(member, owner, shared, name)
+            return member(owner, shared, MISSING)
+        if hasattr(type(shared), "__set__"):
+            return UNKNOWN
+        if own is not None and is_a(owner, torch.nn.Module) and key not in own:
+            for table in _MODULE_TABLES:
+                if key in own.get(table, ()):
+                    self.attribute(owner, table, f"{name}'s table")
+                    return self.item(own[table], key, name)
+        if must_exist and shared is MISSING and key not in (own or ()):
+            return UNKNOWN
+        if own is not None:
+            is_method = is_a(owner, Tensor) and shared is not MISSING
+            value = own.get(key, MISSING)
+            if is_lasting and not is_method:
+                self.entry(own, key, name)
+            if value is not MISSING:
+                return value
+        is_code = hasattr(type(shared), "__get__")
+        if classes[0].__flags__ & _IS_HEAP_TYPE and not is_code and not is_a(owner, Tensor):
+            if shared is not MISSING or is_a(owner, type):
+                self._note(getattr, classes[0], key, name)
+        return UNKNOWN if shared is MISSING else shared
+
+    def item(self, owner: Any, key: Any, name: str) -> Any:
+        is_key = is_plain(key) or is_a(key, (Tensor, torch.nn.Module, type))
+        if is_a(owner, dict) and is_key:
+            if self.is_lasting(owner) and (is_plain(key) or self.is_lasting(key)):
+                return self.entry(owner, key, name)
+            return dict.get(owner, key, MISSING)
+        if type(owner) in (list, deque, tuple) and type(key) is int and -len(owner) <= key:
+            if key < len(owner):
+                is_place = self.is_lasting(owner) and type(owner) is not tuple
+                return self._note(element, owner, key, name) if is_place else owner[key]
+        self.contents(owner, name)
+        return UNKNOWN
+
+    def contents(self, value: Any, name: str) -> None:
+        """Notes all that is directly in a container."""
+        if not is_a(value, _CONTAINERS):
+            return
+        if is_a(value, tuple):
+            for item in value[:_MOST_ITEMS]:
+                self.see(item, f"an item of {name}")
+            return
+        if not self.is_lasting(value) or (id(value) in self._walked and self.late is None):
+            return
+        is_new = id(value) not in self._walked
+        self._walked.add(id(value))
+        if is_a(value, (bytearray, numpy.ndarray)):
+            if (len(value) if is_a(value, bytearray) else value.nbytes) <= _MOST_BYTES:
+                self.probe(_bytes, value, f"the contents of {name}")
+            else:
+                self.unchecked.add(f"the contents of {name}, which is too large")
+            return
+        self.probe(len, value, f"the length of {name}")
+        if len(value) > _MOST_ITEMS:
+            self.unchecked.add(f"the items of {name}, which has too many")
+            return
+        if is_new:
+            self._undo.append((value, dict(value) if is_a(value, dict) else list(value)))
+        if is_a(value, set):
+            self.probe(_members, value, f"the members of {name}")
+        elif is_a(value, dict):
+            for key in list(dict.keys(value)):
+                self.entry(value, key, f"{name}[{key!r}]" if is_plain(key) else f"{name}[...]")
+        else:
+            for index in range(len(value)):
+                item = self._note(element, value, index, f"{name}[{index}]")
+                if is_a(item, (list, numpy.ndarray)):
+                    self.contents(item, f"{name}[{index}]")
+
+    def module(self, module: torch.nn.Module) -> None:
+        """Notes what calling it depends on, apart from its `forward`."""
+        name = type(module).__name__
+        for key in ("forward", "_compiled_call_impl"):
+            self.attribute(module, key, f"{name}.{key}")
+        if is_a(module, torch.jit.RecursiveScriptModule):
+            self.probe(_scripted_state, module, f"an attribute of {module.original_name}")
+            for key, tensor in (*module.named_parameters(), *module.named_buffers()):
+                self._inherit(tensor, f"{module.original_name}.{key}")
+        for key in _MODULE_HOOKS:
+            self.contents(self.attribute(module, key, f"{name}.{key}"), f"{name}.{key}")
+
+    def changes(self) -> list[tuple[Place, Any, Any]]:
+        """Each place that the run left otherwise, with its first and its present value."""
+        return [
+            (place, first, place.read())
+            for place, first in self.places.values()
+            if not place.holds(first)
+        ]
+
+    def undo(self) -> None:
+        """Puts back every place that can be written."""
+        for place, first, _ in self.changes():
+            if place.is_writable and place.getter is not element:
+                place.write(first)
+        for container, before in self._undo:
+            is_mapping = is_a(container, dict)
+            now = list(dict.keys(container) if is_mapping else container)
+            if len(now) != len(before) or any(a is not b for a, b in zip(now, before, strict=True)):
+                container.clear()
+                (container.extend if is_a(container, (list, deque)) else container.update)(before)

@@ -1,0 +1,138 @@
+"""Follows the paths of one line of code over the objects that they lead to."""
+
+import builtins
+import io
+import types
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ..nesting import is_plain
+from .bytecode import Line, Path
+from .places import MISSING
+from .reads import UNKNOWN, Reads, is_a
+
+_SEEDING = ("manual_seed", "manual_seed_all")
+
+
+@dataclass
+class Scope:
+    """The variables that a line can name."""
+
+    locals: Mapping[str, Any]
+    globals: dict[str, Any] | None
+    """None for code whose globals are its own business."""
+    cells: Mapping[str, Sequence[types.CellType]]
+
+
+@dataclass
+class Reach:
+    """What a line's paths led to."""
+
+    values: list[tuple[Any, str]] = field(default_factory=list)
+    owners: list[tuple[Any, str]] = field(default_factory=list)
+    """The objects whose methods are among those."""
+    loose: set[str] = field(default_factory=set)
+    """Attributes that it reads of objects that could not be told."""
+    effects: list[tuple[str, str]] = field(default_factory=list)
+    """What it does that no place shows: the kind, and the name of the object."""
+
+
+def _root(reads: Reads, path: Path, scope: Scope) -> Any:
+    kind, name = path.root
+    for cell in scope.cells.get(name, ()) if kind != "global" else ():
+        reads.cell(cell, name)
+    if kind == "local":
+        return scope.locals.get(name, UNKNOWN)
+    if kind == "cell":
+        return UNKNOWN
+    if scope.globals is not None and name in scope.globals:
+        return reads.entry(scope.globals, name, name)
+    if scope.globals is not None and name not in vars(builtins):
+        reads.entry(scope.globals, name, name)
+    return vars(builtins).get(name, UNKNOWN)
+
+
+def _follow(reads: Reads, path: Path, scope: Scope, reach: Reach) -> None:
+    value, name = _root(reads, path, scope), path.root.value
+    if name == "self" and value is not UNKNOWN:
+        name = type(value).__name__
+    for index, (kind, key) in enumerate(path.steps):
+        if value is UNKNOWN or value is MISSING:
+            rest = path.steps[index:]
+            reach.loose.update(key if kind == "attribute" else "__getitem__" for kind, key in rest)
+            return
+        reads.see(value, name)
+        if kind != "attribute":
+            key = scope.locals.get(key, UNKNOWN) if kind == "local" else key
+            owner, name = value, f"{name}[{key!r}]" if is_plain(key) else f"{name}[...]"
+            if (value := reads.item(owner, key, name)) is UNKNOWN:
+                reach.values.append((owner, name))
+            continue
+        if key == "get" and is_a(value, dict) and index + 1 < len(path.steps):
+            continue
+        if key in _SEEDING and scope.globals is not None:
+            reach.effects.append(("seed", f"{name}.{key}"))
+        if key.startswith("write") and is_a(value, io.IOBase) and reads.is_lasting(value):
+            reach.effects.append(("output", name))
+        owner, value = value, reads.attribute(value, key, f"{name}.{key}")
+        if hasattr(type(value), "__get__") and not is_a(owner, (types.ModuleType, type)):
+            reads.contents(owner, name)  # One of a container's methods may use all of it.
+            reach.owners.append((owner, name))
+            if type(value) is types.FunctionType:
+                value = types.MethodType(value, owner)
+        name = f"{name}.{key}"
+    if value is not UNKNOWN and value is not MISSING:
+        reads.see(value, name)
+        reads.contents(value, name)
+        reach.values.append((value, name))
+
+
+def read_loosely(
+    reads: Reads, value: Any, name: str, attributes: set[str], depth: int = 3
+) -> list[tuple[Any, str]]:
+    """Notes those of `attributes` that `value` or its items have, and returns their values."""
+    found: list[tuple[Any, str]] = []
+    if depth == 0 or is_plain(value):
+        return found
+    if is_a(value, (dict, list, tuple, deque)) and len(value) <= 1000:
+        if any(hasattr(type(value), key) for key in attributes):
+            reads.contents(value, name)
+        for item in list(dict.values(value) if is_a(value, dict) else value):
+            found += read_loosely(reads, item, f"an item of {name}", attributes, depth - 1)
+    for key in attributes if reads.is_lasting(value) or is_a(value, torch.Tensor) else ():
+        inner = reads.attribute(value, key, f"{name}.{key}", must_exist=True)
+        if inner is not UNKNOWN and inner is not MISSING:
+            reads.contents(inner, f"{name}.{key}")
+            found.append((inner, f"{name}.{key}"))
+            found += read_loosely(reads, inner, f"{name}.{key}", attributes - {key}, depth - 1)
+    return found
+
+
+def walk(reads: Reads, line: Line, scope: Scope) -> Reach:
+    reach = Reach(loose=set(line.loose))
+    for path in line.paths:
+        _follow(reads, path, scope, reach)
+    values = [value for value, _ in reach.values]
+    if any(value is getattr or value is hasattr or value is setattr for value in values):
+        keys = line.strings | {value for value in values if type(value) is str}
+        for value, name in list(reach.values):
+            for key in keys if reads.is_lasting(value) else ():
+                reads.contents(reads.attribute(value, key, f"{name}.{key}"), f"{name}.{key}")
+    for value, name in list(reach.values):
+        if value is print:
+            reach.effects.append(("output", "print"))
+        elif is_a(value, Iterator) and not is_a(value, io.IOBase) and reads.is_lasting(value):
+            reach.effects.append(("iterator", name))
+        elif value is vars:
+            for other, other_name in reach.values:
+                reads.contents(reads.attribute(other, "__dict__", ""), f"vars({other_name})")
+        elif reach.loose:
+            read_loosely(reads, value, name, reach.loose)
+    for owner, name in reach.owners if reach.loose else ():
+        if is_a(owner, (dict, list, deque)):  # What `get` or `copy` returns lies inside it.
+            read_loosely(reads, owner, name, reach.loose)
+    return reach

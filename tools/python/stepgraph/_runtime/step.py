@@ -1,0 +1,301 @@
+"""Does what the core's phases call for: warms up, captures, audits or replays."""
+
+import dataclasses
+import functools
+import threading
+import time
+import types
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any, Generic, Literal, ParamSpec, TypeVar
+
+import torch
+
+from .._errors import DriftError, HazardError, UsageError
+from .._native import core
+from . import cuda_device
+from .arguments import Call
+from .capture import audit, capture
+from .device import Device
+from .findings import Finding, Refusal, describe
+from .host_parts import running
+from .optimizers.placement import placement_of
+from .recording import Recording
+from .report import ALWAYS_UNCHECKED, Report
+from .state.effects import changed_by_body
+from .variants import Variant, Variants
+from .verification import verify
+from .warm_up import warm_up
+from .work.log import compare
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Step(Generic[P, R]):
+    """Runs `function` as a CUDA graph. docs/python.md has the contract and the options.
+
+    A call has the effect of calling the function, or raises before the first step that would not.
+    """
+
+    def __new__(cls, function: Callable[P, R] | None = None, **options: Any) -> Any:
+        """With options alone, it gives a decorator."""
+        if function is None and options:
+            return functools.partial(cls, **options)
+        return super().__new__(cls)
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None = None,
+        warm_up: int = 3,
+        max_variants: int = 16,
+        audit_every: int = 1000,
+        on_hazard: Literal["raise", "eager"] = "raise",
+        tolerance: float = 0,
+        tag: str | None = None,
+    ) -> None:
+        if not callable(function):
+            raise UsageError(f"a Step needs a function, not {type(function).__name__}")
+        counts = ("warm_up", warm_up, 3), ("max_variants", max_variants, 1)
+        for option, value, least in (*counts, ("audit_every", audit_every, 0)):
+            if not isinstance(value, int) or value < least:
+                raise UsageError(f"{option} must be an integer of at least {least}, not {value!r}")
+        if on_hazard not in ("raise", "eager"):
+            raise UsageError(f"on_hazard must be 'raise' or 'eager', not {on_hazard!r}")
+        if not tolerance >= 0:
+            raise UsageError(f"tolerance cannot be {tolerance!r}")
+        if tag is not None and not (isinstance(tag, str) and tag):
+            raise UsageError(f"a tag must be a string that is not empty, not {tag!r}")
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._name = name or getattr(function, "__name__", type(function).__name__)
+        self._max_variants = max_variants
+        self._falls_back = on_hazard == "eager"
+        self._tolerance = tolerance
+        self._tag = tag
+        self._is_method = False
+        self._turn = threading.RLock()
+        self._core = core()
+        try:
+            self._phase = self._core.StepPhase(warm_up, audit_every)
+        except RuntimeError as error:
+            raise UsageError(str(error)) from None
+        self._device: Device | None = None
+        self._optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
+        self._counts = Report(self._name)
+        self.reset()
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        self._is_method = self._is_method or instance is not None
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        # Inside another step, or a capture of the program's own, it is a part of that.
+        if running.body is not None or cuda_device.is_capturing():
+            return self._function(*args, **kwargs)
+        result: R = self._attempt(args, kwargs, verifies=False)
+        return result
+
+    def verify(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Like a call, but first compares a replay with an eager run, and waits.
+
+        Raises VerifyError, with no effect, if they differ by more than two eager runs do.
+        """
+        result: R = self._attempt(args, kwargs, verifies=True)
+        return result
+
+    def audit(self) -> None:
+        """Makes the next replay of each variant an audit, as before a checkpoint."""
+        with self._turn:
+            for variant in self._variants.all():
+                variant.phase.fail_audit()
+
+    def reset(self) -> None:
+        """Drops the graphs, and clears a failure or a fallback."""
+        with self._turn:
+            if not (self._phase.is_ready() or self._phase.is_broken()):
+                raise UsageError(f"'{self._name}' cannot be reset while it runs")
+            self._phase.reset()
+            self._counts.eager_because = "STEPGRAPH_MODE says so" if self._phase.is_eager() else ""
+            self._drop_graphs()
+
+    def report(self) -> Report:
+        """Print it: what was repaired, what is guarded, and what could not be checked."""
+        with self._turn:
+            report = dataclasses.replace(self._counts, variants=len(self._variants.all()))
+            report.changes = list(self._variants.causes)
+            variant = self._variants.last
+            if variant is None or variant.recording is None or self._device is None:
+                return report
+            recording = variant.recording
+            report.nodes, report.longest_chain = (
+                recording.graph.nodes,
+                recording.graph.longest_chain,
+            )
+            report.segments, report.guards = len(recording.segments), len(variant.guards)
+            report.reserved_bytes = self._device.reserved_bytes()
+            report.repairs = sorted(recording.notes)
+            report.guarded = recording.effects.own_values()
+            gaps = recording.unchecked | self._device.unchecked
+            report.unchecked = [*sorted(gaps), *ALWAYS_UNCHECKED]
+            return report
+
+    def _drop_graphs(self) -> None:
+        new_phase = functools.partial(self._core.VariantPhase, self._phase)
+        self._variants = Variants(self._max_variants, new_phase)
+        self._give_back()
+
+    def _give_back(self) -> None:
+        for optimizer in self._optimizers:
+            placement_of(optimizer).give_back(optimizer)
+
+    def _attempt(self, args: Any, kwargs: Any, verifies: bool) -> Any:
+        with self._turn:
+            if not self._phase.is_ready():
+                broken = "failed in the middle of a call; restore a sound state, then call reset()"
+                why = broken if self._phase.is_broken() else "cannot be called while it runs"
+                raise UsageError(f"'{self._name}' {why}")
+            self._phase.begin()
+            try:
+                result = self._run(args, kwargs, verifies)
+            except BaseException:
+                self._phase.end(True)
+                raise
+            self._phase.end(False)
+            self._counts.calls += 1
+            return result
+
+    def _run(self, args: Any, kwargs: Any, verifies: bool) -> Any:
+        if not self._phase.is_eager():
+            try:
+                return self._run_variant(Call(args, kwargs, self._is_method), verifies)
+            except Refusal as refusal:
+                self._refuse(refusal.findings)
+        if verifies:
+            raise UsageError(f"'{self._name}' runs eagerly, so there is no replay to verify")
+        self._counts.eager_runs += 1
+        return self._function(*args, **kwargs)
+
+    def _refuse(self, findings: list[Finding]) -> None:
+        """Returns if the step is to run eagerly."""
+        headline = f"a replay of '{self._name}' would differ from the eager step"
+        report, hazards = describe(headline, findings)
+        if not self._falls_back or not self._phase.fall_back():
+            self._give_back()
+            raise HazardError(report, hazards) from None
+        self._fall_back(hazards[0].message, report)
+
+    def _fall_back(self, cause: str, details: str) -> None:
+        self._counts.eager_because = cause
+        self._drop_graphs()
+        warnings.warn(f"'{self._name}' runs eagerly from now on: {details}", stacklevel=6)
+
+    def _run_variant(self, call: Call, verifies: bool) -> Any:
+        device = self._device = self._device or cuda_device.open_device(self._tag)
+        if device is None:
+            if not self._falls_back:
+                raise UsageError("a Step needs a CUDA device; on_hazard='eager' runs without one")
+            raise Refusal(
+                Finding("wrong-device", "there is no CUDA device", "no graph can run", "")
+            )
+        device.enter()
+        variant = self._select(call)
+        phases, phase = self._core.Phase, variant.phase.next()
+        if phase is phases.warm_up:
+            if verifies:
+                raise UsageError(f"'{self._name}' has not yet warmed up for these arguments")
+            return self._warm_up(device, call, variant)
+        if phase is phases.first_capture:
+            self._capture(device, call, variant)
+            return self._run_variant(call, verifies)
+        recording = variant.recording
+        assert recording is not None
+        if findings := recording.aliasing(call):
+            raise Refusal(*findings)
+        if phase is phases.audit:
+            self._audit(device, call, variant, recording)
+        if verifies:
+            verify(device, self._function, call, recording, self._tolerance)
+            recording.slots.vacate()
+        return self._replay(call, variant, recording)
+
+    def _select(self, call: Call) -> Variant:
+        """If it has a graph, that is ready to be replayed."""
+        while True:
+            variant = self._variants.select(call, self._counts.calls)
+            if variant.recording is None or not variant.recording.slots.vacate():
+                return variant
+            # A tensor has moved, which a guard may care about.
+            if variant.recording.slots.is_any_lost():
+                variant.recording = None  # Its guards keep the lost home, for the next to see.
+                variant.phase.set_has_graph(False)
+
+    def _warm_up(self, device: Device, call: Call, variant: Variant) -> Any:
+        is_watched = variant.phase.watches_warm_up() and not variant.is_cold
+        variant.watch = (variant.watch or device.new_watch()) if is_watched else None
+        result, seen = warm_up(device, self._function, call, not variant.is_cold, variant.watch)
+        self._counts.eager_runs += 1
+        self._optimizers.update(seen.optimizers)
+        seen.optimizers.clear()
+        variant.is_cold = not seen.is_settled
+        if seen.is_settled:
+            variant.earlier, variant.seen, variant.guards = variant.seen, seen, seen.guards
+            variant.phase.count_warm_up()
+        else:
+            self._variants.start_again(variant)
+        return result
+
+    def _capture(self, device: Device, call: Call, variant: Variant) -> None:
+        began, seen = time.perf_counter(), variant.seen
+        changes = compare(variant.earlier.log, seen.log)
+        if seen.waits:  # Work may follow from what was read, and a capture may skip both.
+            changes = [change for change in changes if change.rule != "changing-work"]
+        findings = [*seen.findings, *changes]
+        if not findings and variant.watch is not None:
+            findings = variant.watch.findings()
+        if findings:
+            raise Refusal(*findings, *seen.own_waits())
+        device.release_cached_memory()
+        try:
+            recording = capture(device, self._function, call, seen)
+        except Refusal as refusal:
+            raise Refusal(*refusal.findings, *seen.waits_from(refusal.findings[-1])) from None
+        guards = recording.effects.guards()
+        if failure := guards.first_failure():
+            raise Refusal(changed_by_body(*failure, failure[0].read()))
+        variant.recording, variant.guards, variant.watch = recording, guards, None
+        variant.phase.set_has_graph(True)
+        variant.phase.pass_audit(self._counts.calls, True)
+        self._variants.drop_outdated(variant)
+        self._counts.captures += 1
+        self._counts.capture_seconds = time.perf_counter() - began
+
+    def _audit(self, device: Device, call: Call, variant: Variant, recording: Recording) -> None:
+        findings, is_same = audit(device, self._function, call, recording)
+        self._counts.audits += 1
+        if not findings:
+            variant.phase.pass_audit(self._counts.calls, is_same)
+            return
+        variant.phase.fail_audit()
+        last = variant.phase.last_verified()
+        headline = (
+            f"'{self._name}' has drifted from its graph, which was last verified at call {last}; "
+            "the calls since may be wrong"
+        )
+        raise DriftError(*describe(headline, findings), last)
+
+    def _replay(self, call: Call, variant: Variant, recording: Recording) -> Any:
+        try:
+            result = recording.replay(call)
+        except Refusal as refusal:
+            self._phase.reach_partial()
+            headline = f"'{self._name}' has stopped in the middle of a call"
+            raise DriftError(
+                *describe(headline, refusal.findings), self._counts.calls - 1
+            ) from None
+        variant.phase.count_replay()
+        self._counts.replays += 1
+        return result

@@ -1,0 +1,131 @@
+"""A Step's variants: one for each signature of arguments and state of the host."""
+
+from collections import deque
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from torch import Tensor
+
+from .arguments import Call
+from .device import Watch
+from .findings import Finding, Refusal, here
+from .nesting import is_plain
+from .recording import Recording
+from .state.guards import Guards
+from .state.places import Place, show
+from .warm_up import Observation
+
+Failure = tuple[Place, Any]
+
+_FEWEST_IN_A_ROW = 8
+_CALLS_THAT_PAY_FOR_A_CAPTURE = 32
+
+
+class Variant:
+    def __init__(self, call: Call, phase: Any, number: int, is_cold: bool) -> None:
+        self.signature = call.signature
+        self.description = call.describe()
+        self._objects = call.objects
+        self.phase = phase
+        self.first_call = self.last_call = number
+        self.is_cold = is_cold
+        """It is too early to trace, because first uses change a great deal."""
+        self.guards = Guards([])
+        self.seen = Observation()
+        self.earlier = Observation()
+        self.watch: Watch | None = None
+        self.recording: Recording | None = None
+
+
+def _other_arguments(before: Variant, call: Call) -> Finding:
+    now = call.describe()
+    name = next((key for key in now if now[key] != before.description.get(key)), "")
+    if name.startswith(("the shape", "the length")):
+        fix = "pad to a few sizes, or raise max_variants"
+    else:
+        fix = "pass a number in a tensor or a stepgraph.Value, and data in tensors"
+    seen = f"seen: {before.description.get(name, 'none')}, {now[name]}; " if name else ""
+    message = f"{name or 'the layout of the arguments'} keeps changing"
+    return Finding("changing-work", message, seen + "each needs a graph of its own", fix, here())
+
+
+def _other_state(before: Variant, failure: Failure) -> Finding:
+    place, expected = failure
+    if place.identity in before.seen.changes:
+        return before.seen.changes[place.identity]
+    is_shown = is_plain(expected) and not place.is_probe
+    seen = f"seen: {show(expected)}, {show(place.read())}; " if is_shown else ""
+    return Finding(
+        "changing-address" if isinstance(expected, Tensor) else "frozen-value",
+        f"{place.name} keeps changing between calls",
+        seen + "each change needs a new capture",
+        "pass a tensor as an argument or copy into it, and keep a number in a stepgraph.Value",
+        place.frames,
+    )
+
+
+class Variants:
+    def __init__(self, most: int, new_phase: Callable[[], Any]) -> None:
+        self._most = most
+        self._new_phase = new_phase
+        self._by_signature: dict[Hashable, list[Variant]] = {}
+        self._in_a_row = max(most, _FEWEST_IN_A_ROW)
+        self._births: deque[int] = deque(maxlen=2 * self._in_a_row)
+        self.last: Variant | None = None
+        self.causes: deque[str] = deque(maxlen=3)
+        """Why the latest variants were made."""
+
+    def all(self) -> list[Variant]:
+        return [variant for alike in self._by_signature.values() for variant in alike]
+
+    def select(self, call: Call, number: int) -> Variant:
+        """Raises Refusal if it would take yet another, and they do not last."""
+        alike = self._by_signature.get(call.signature, [])
+        cause: tuple[Variant, Failure] | None = None
+        for index, variant in enumerate(alike):
+            failure = variant.guards.first_failure()
+            if failure is None:
+                alike.insert(0, alike.pop(index))
+                break
+            cause = cause or (variant, failure)
+        else:
+            finding = _other_state(*cause) if cause else None
+            variant = self._add(call, number, finding, is_cold=not alike)
+        variant.last_call, self.last = number, variant
+        return variant
+
+    def _add(self, call: Call, number: int, cause: Finding | None, is_cold: bool) -> Variant:
+        if self.last is not None:
+            cause = cause or _other_arguments(self.last, call)
+            if self._is_churning(number):
+                raise Refusal(cause, *self.last.seen.findings, *self.last.seen.own_waits())
+            self.causes.append(cause.message.replace("keeps changing", "changed"))
+        if len(self.all()) >= self._most:
+            self.drop(min(self.all(), key=lambda variant: variant.last_call))
+        self._births.append(number)
+        variant = Variant(call, self._new_phase(), number, is_cold)
+        self._by_signature.setdefault(call.signature, []).insert(0, variant)
+        return variant
+
+    def _is_churning(self, number: int) -> bool:
+        births, row = self._births, self._in_a_row
+        if len(births) >= row and number - births[-row] == row:
+            return True
+        is_full = len(births) == births.maxlen
+        return is_full and number - births[0] < len(births) * _CALLS_THAT_PAY_FOR_A_CAPTURE
+
+    def start_again(self, variant: Variant) -> None:
+        """After a call in which an optimizer had yet to make its state."""
+        variant.phase, variant.guards, variant.watch = self._new_phase(), Guards([]), None
+
+    def drop(self, variant: Variant) -> None:
+        alike = self._by_signature[variant.signature]
+        alike.remove(variant)
+        if not alike:
+            del self._by_signature[variant.signature]
+
+    def drop_outdated(self, newer: Variant) -> None:
+        """Those that hold an object which has been replaced, such as an optimizer's old state."""
+        for variant in self.all():
+            if variant.last_call < newer.first_call and variant.guards.holds_replaced_object():
+                self.drop(variant)

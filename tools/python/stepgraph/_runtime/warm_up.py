@@ -1,0 +1,103 @@
+"""An eager call, and what is learned from it."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .arguments import Call, edits_of
+from .body_run import BodyRun
+from .device import Device, Watch
+from .findings import Finding, here, is_users, site_of
+from .nesting import map_leaves, refill
+from .state.effects import sort_effects
+from .state.guards import Guards
+from .state.reads import Reads
+from .state.slots import Slot
+from .work.log import Operation
+
+
+@dataclass
+class Observation:
+    """It holds none of the tensors that the body bound, so that a capture can take them over."""
+
+    guards: Guards = field(default_factory=lambda: Guards([]))
+    slots: list[Slot] = field(default_factory=list)
+    born: dict[Slot, Tensor] = field(default_factory=dict)
+    """For each slot that got a new tensor, one of its form that has no memory."""
+    changes: dict[Hashable, Finding] = field(default_factory=dict)
+    log: list[Operation] = field(default_factory=list)
+    generators: list[torch.Generator] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    waits: list[Finding] = field(default_factory=list)
+    optimizers: list[torch.optim.Optimizer] = field(default_factory=list)
+    is_settled: bool = True
+
+    def own_waits(self) -> list[Finding]:
+        """Those in the program's own lines. A library may skip its own when it is captured."""
+        return [wait for wait in self.waits if is_users(wait.frames)]
+
+    def waits_from(self, stop: Finding) -> list[Finding]:
+        """Those that a capture which ended at `stop` did not reach."""
+        sites = [site_of(wait.frames) for wait in self.waits]
+        is_wait = site_of(stop.frames) in sites
+        return self.waits[sites.index(site_of(stop.frames)) :] if is_wait else self.own_waits()
+
+
+def own_results(result: Any) -> Any:
+    """With detached copies of its tensors."""
+    copies: dict[int, Tensor] = {}
+
+    def own(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor) and id(leaf) not in copies:
+            copies[id(leaf)] = leaf.detach().clone()
+        return copies.get(id(leaf), leaf)
+
+    return map_leaves(result, own)
+
+
+def _observe(run: BodyRun, reads: Reads, device: Device, call: Call) -> Observation:
+    effects = sort_effects(reads, device.device)
+    seen = Observation(effects.guards(), effects.slots, {}, effects.changes, run.operators.log)
+    seen.generators = list(run.operators.generators.values())
+    seen.findings = [*effects.findings, *run.operators.findings]
+    seen.waits = run.operators.waits
+    for slot, tensor in effects.born.items():
+        seen.born[slot] = torch.empty_strided(
+            tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta"
+        )
+        if tensor.grad_fn is not None and not run.operators.ran_backward:
+            finding = effects.changes[slot.place.identity]
+            consequence = "a backward pass outside the step could not go through a replay's tensor"
+            fix = "detach the tensor, or run the backward pass inside the step"
+            seen.findings.append(finding._replace(consequence=consequence, help=fix))
+        elif tensor.grad_fn is not None:
+            slot.place.write(tensor.detach())  # As a replay will leave it.
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in call.tensors):
+        message = "an argument of the step is part of an autograd graph"
+        consequence = "a replay would pass no gradient back to it"
+        fix = "detach it, or compute it inside the step"
+        seen.findings.append(Finding("outside-dependency", message, consequence, fix, here()))
+    return seen
+
+
+def warm_up(
+    device: Device, function: Callable[..., Any], call: Call, is_traced: bool, watch: Watch | None
+) -> tuple[Any, Observation]:
+    reads = Reads(device.device, call.tensors) if is_traced else None
+    copies: list[tuple[Any, Any]] = []
+    args, kwargs = call.rebuilt(call.tensors, copies)
+    edits = edits_of(copies)
+    run = BodyRun(device, call.tensors, reads, watch=watch)
+    try:
+        with device.warming(watch):
+            result = run.call(function, args, kwargs)
+        seen = _observe(run, reads, device, call) if reads else Observation()
+    finally:
+        for index, items in edits():
+            refill(copies[index][0], items)
+        run.finish()
+    seen.is_settled, seen.optimizers = run.repairs.is_settled, run.repairs.optimizers
+    return own_results(result), seen

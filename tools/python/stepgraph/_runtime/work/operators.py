@@ -1,0 +1,210 @@
+"""Sees every operator of a run: logs it, stops it if a graph cannot hold it, or repairs it."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..device import Device, Graph
+from ..findings import Finding, Refusal, here
+from ..nesting import is_plain, tensors_of
+from ..state.effects import CHANGE_HELP
+from ..state.reads import Reads
+from ..tensors import address_of, blank_like, storage_key
+from . import host_reads
+from .host_work import HostWork
+from .log import Operation, frozen
+
+aten = torch.ops.aten
+# These take host tensors by copying them to the device.
+_UPLOADING = (aten._to_copy, aten.copy_, aten.index, *host_reads.PUTS)
+# In inference mode these arrive whole, and would hide a copy or a read.
+_COMPOSITE = (aten.to, aten.type_as, aten.item, aten.is_nonzero)
+_COLLECTIVE = ("c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd")
+
+
+@cache
+def _parameters(operator: Any) -> tuple[list[str], set[str]]:
+    """The names of all, and of those that it writes."""
+    arguments = operator._schema.arguments
+    written = {a.name for a in arguments if a.alias_info is not None and a.alias_info.is_write}
+    return [argument.name for argument in arguments], written
+
+
+def _named(names: list[str], args: Any, kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in (*zip(names, args, strict=False), *kwargs.items()):
+        if isinstance(value, (list, tuple)):
+            yield from ((name, item) for item in value)
+        else:
+            yield name, value
+
+
+def _replace(value: Any, convert: Callable[[Tensor], Tensor]) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [_replace(item, convert) for item in value]
+    return convert(value) if isinstance(value, Tensor) else value
+
+
+class Operators(TorchDispatchMode):
+    """With a `graph`, the run is a capture. An audit has no `reads`, and is told what lasts."""
+
+    supports_higher_order_operators = True
+
+    def __init__(
+        self,
+        device: Device,
+        inputs: list[Tensor],
+        reads: Reads | None,
+        lasting: set[int],
+        graph: Graph | None,
+    ) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._device = device
+        self._reads = reads
+        self._lasting = lasting
+        self._graph = graph
+        self._made_by_device: dict[int, Tensor] = {}
+        self.host = HostWork(tensor for tensor in inputs if tensor.device != device.device)
+        self.log: list[Operation] = []
+        self.used: set[int] = set()
+        self.written: set[int] = set()
+        self.generators: dict[int, torch.Generator] = {}
+        self.constants: list[Tensor] = []
+        self.ran_backward = False
+        self.findings: list[Finding] = []
+        self.waits: list[Finding] = []
+        """The reads of an eager run. Code may skip them when it is captured."""
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # Otherwise torch.compile is switched off, for good.
+
+    def wait(self, finding: Finding) -> None:
+        if self._graph is not None:
+            raise Refusal(*self.findings, finding)
+        self.waits.append(finding)
+
+    def note(self, name: str, arguments: list[tuple[str, Any]]) -> None:
+        """Logs something whose plain `arguments` a replay would freeze."""
+        forms, values, addresses = [], [], []
+        for key, value in arguments:
+            if not isinstance(value, Tensor):
+                values.append((key, value if is_plain(value) else frozen(value)))
+                continue
+            forms.append((value.shape, value.dtype))
+            storage = storage_key(value)
+            if value.device == self._device.device:
+                addresses.append(address_of(value) if storage in self._lasting else 0)
+            elif value.is_cpu and not self.host.varies(value):
+                values.append((key, None if storage in self._made_by_device else frozen(value)))
+        frames = here() if self._reads is not None else ()
+        form = (*forms, len(values))
+        self.log.append(Operation(name, form, tuple(values), tuple(addresses), frames))
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if not isinstance(operator, torch._ops.OpOverload):
+            return operator(*args, **kwargs)
+        if any(hasattr(kind, "__tensor_flatten__") for kind in types):
+            return NotImplemented  # The subclass goes first, and its own operators come here.
+        if operator.overloadpacket in _COMPOSITE:
+            with self:
+                key = torch._C.DispatchKey.CompositeImplicitAutograd
+                return operator._op_dk(key, *args, **kwargs)
+        names, written_names = _parameters(operator)
+        arguments = list(_named(names, args, kwargs))
+        tensors = [value for _, value in arguments if isinstance(value, Tensor)]
+        written = [v for name, v in arguments if name in written_names and isinstance(v, Tensor)]
+        self._see(operator, arguments, tensors, written)
+        target = kwargs.get("device")
+        kinds = {tensor.device.type for tensor in tensors} | {target.type if target else "cpu"}
+        if self._device.device.type not in kinds or not (tensors or target):
+            return self._on_host(operator, args, kwargs, tensors, written)
+        self._check(operator, args, kwargs, tensors, written)
+        if operator is not aten.detach.default:  # Autograd calls it, or not, by reference counts.
+            self.note(operator.overloadpacket.__name__, arguments)
+        if any(tensor.device != self._device.device for tensor in tensors):
+            args = _replace(args, partial(self._to_device, operator, args))
+        result = operator(*args, **kwargs)
+        if isinstance(result, (tuple, list)):  # Attention returns its seed on the host, for one.
+            on_host = [t for t in tensors_of(result) if t.device != self._device.device]
+            self._made_by_device.update((storage_key(tensor), tensor) for tensor in on_host)
+        return result
+
+    def _see(self, operator: Any, arguments: Any, tensors: Any, written: Any) -> None:
+        self.used.update(map(storage_key, tensors))
+        self.written.update(map(storage_key, written))
+        for _, value in arguments:
+            if isinstance(value, torch.Generator) and value.device.type == self._device.device.type:
+                self.generators[value._cdata] = value  # type: ignore[attr-defined]
+        if self._reads is not None:
+            self.ran_backward |= torch._C._current_graph_task_id() != -1
+            self._reads.touches_gradients |= self.ran_backward
+            for tensor in tensors:
+                self._reads.see(
+                    tensor, f"a tensor that {operator.overloadpacket.__name__} is given"
+                )
+
+    def _refuse(self, finding: Finding) -> None:
+        self.findings.append(finding)
+        if self._graph is not None:
+            raise Refusal(*self.findings)
+
+    def _on_host(self, operator: Any, args: Any, kwargs: Any, tensors: Any, written: Any) -> Any:
+        if any(storage_key(tensor) in self._lasting for tensor in written):
+            message = "the step changes a tensor on the host"
+            consequence = "a replay runs no Python, so it would not"
+            self._refuse(Finding("frozen-value", message, consequence, CHANGE_HELP, here()))
+        if not any(map(self.host.varies, tensors)):
+            return operator(*args, **kwargs)
+        if host_reads.returns_value(operator):
+            self.wait(host_reads.read_of_value("an argument's values"))
+        elif host_reads.has_shape_from_values(operator, args, kwargs):
+            self.wait(host_reads.read_of_shape(operator))
+        return self.host.run(
+            operator, args, kwargs, written, lambda tensor: storage_key(tensor) in self._lasting
+        )
+
+    def _check(self, operator: Any, args: Any, kwargs: Any, tensors: Any, written: Any) -> None:
+        device, target = self._device.device, kwargs.get("device")
+        places = {tensor.device for tensor in tensors} | {target or device}
+        if operator.namespace in _COLLECTIVE:
+            message = f"the step communicates with other ranks ({operator.name()})"
+            consequence = "ranks would have to agree on each capture, which a Step does not arrange"
+            fix = "keep the collective outside the step"
+            self._refuse(Finding("outside-dependency", message, consequence, fix, here()))
+        if any(p.type == device.type and p.index not in (None, device.index) for p in places):
+            message = f"{operator.overloadpacket.__name__} uses another device than {device}"
+            consequence = "the step's graph holds the work of one device"
+            fix = "make a Step for each device, and call each with its device current"
+            self._refuse(Finding("wrong-device", message, consequence, fix, here()))
+        is_download = operator is aten._to_copy.default and (target or device).type != device.type
+        is_download |= any(tensor.device.type != device.type for tensor in written)
+        if is_download or host_reads.returns_value(operator):
+            self.wait(host_reads.read_of_value("a tensor's values"))
+        elif host_reads.has_shape_from_values(operator, args, kwargs):
+            self.wait(host_reads.read_of_shape(operator))
+
+    def _to_device(self, operator: Any, args: Any, tensor: Tensor) -> Tensor:
+        """What a capture is given in place of `tensor`, since it cannot wait for a copy."""
+        if not tensor.is_cpu or storage_key(tensor) in self._made_by_device:
+            return tensor
+        uploads = operator.overloadpacket in _UPLOADING
+        if not self.host.varies(tensor):
+            is_number = host_reads.is_masked_fill(operator, args) and tensor is args[2]
+            if self._graph is None or not uploads or is_number:
+                return tensor
+            self.constants.append(self._graph.constant(tensor))
+            return self.constants[-1]
+        if not (uploads or tensor.dim() == 0) or host_reads.is_masked_fill(operator, args):
+            self.wait(host_reads.read_of_value("an argument's values"))
+        if self._graph is None:
+            return tensor
+        twin = self._graph.constant(blank_like(tensor))
+        self.host.actions.append(partial(self._device.upload, twin, tensor))
+        return twin
