@@ -22,6 +22,7 @@ function(stepgraph_precompile target kind)
     endif()
     stepgraph_configure_target(${donor})
     set_target_properties(${donor} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    target_compile_options(${donor} PRIVATE -g1)  # It then serves targets with and without that.
     target_precompile_headers(${donor} PRIVATE ${STEPGRAPH_COMMON_HEADERS} ${ARGN})
   endif()
   set_property(TARGET ${target} PROPERTY PRECOMPILE_HEADERS_REUSE_FROM ${donor})

@@ -33,7 +33,7 @@ export -f tidy
 tidy_all() { xargs -0 -n1 -P"$(nproc)" bash -c 'tidy "$@"' tidy; }
 
 # Clang cannot read GCC's precompiled headers, and takes its own if it finds them beside those.
-find build -name cmake_pch.hxx -exec clang++-22 -std=c++20 -O3 -DNDEBUG -DFMT_SHARED \
+find build -name cmake_pch.hxx -exec clang++-22 -w -std=c++20 -O3 -DNDEBUG -DFMT_SHARED \
   -fpch-instantiate-templates -x c++-header {} -o {}.pch \;
 
 if (($# > 0)); then

@@ -7,7 +7,8 @@ stepgraph_add_test(check-host-test
   LIBRARIES stepgraph_check_ring stepgraph_rules)
 target_compile_definitions(check-host-test PRIVATE STEPGRAPH_TRACES="${traces}")
 # It reads its own debug info.
-set_source_files_properties(trace_test.cpp PROPERTIES COMPILE_OPTIONS "-g;-O1")
+set_source_files_properties(trace_test.cpp PROPERTIES
+  COMPILE_OPTIONS "-g;-O1" SKIP_PRECOMPILE_HEADERS ON)
 
 add_test(NAME "stepgraph-check's command line and reports"
          COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/cli_test.py

@@ -35,7 +35,8 @@ add_dependencies(library-gpu-tests
 # The hazard tests look for their own lines in reports. A tail call would drop such a frame.
 stepgraph_add_test(hazard-gpu-tests GPU SOME_ALONE
   SOURCES hazard_test.cpp watcher_test.cpp LIBRARIES stepgraph_test_kernels)
-set_source_files_properties(hazard_test.cpp watcher_test.cpp PROPERTIES COMPILE_OPTIONS "-g1;-O0")
+set_source_files_properties(hazard_test.cpp watcher_test.cpp PROPERTIES
+  COMPILE_OPTIONS "-g1;-O0" SKIP_PRECOMPILE_HEADERS ON)
 
 stepgraph_add_test(two-gpu-tests GPU SOURCES two_gpu_test.cpp LIBRARIES stepgraph_test_kernels)
 
