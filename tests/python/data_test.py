@@ -245,3 +245,46 @@ def test_a_host_part_runs_once_in_every_call_and_in_its_place():
 
     report = matches_eager(scenario)
     assert (report.segments, report.audits) == (2, 1)
+
+
+@pytest.mark.parametrize("clears", [True, False])
+def test_a_gradient_or_an_old_value_as_the_result(clears):
+    def scenario(wrap):
+        model, state = network(), SimpleNamespace(total=batch(99))
+
+        @wrap
+        def step(x):
+            if clears:
+                model.zero_grad()
+            model(x).square().mean().backward()
+            old, state.total = state.total, state.total + x
+            return model[0].weight.grad, model[0].bias.grad[:2], old
+
+        return [[part.clone() for part in step(batch(i))] for i in range(20)]
+
+    assert matches_eager(scenario, replays=15).captures == 1
+
+
+@pytest.mark.parametrize("clears", [True, False])
+def test_a_host_part_finds_what_the_body_has_assigned(clears):
+    def scenario(wrap):
+        model, state, seen = network(), SimpleNamespace(stage=0), []
+
+        @stepgraph.eager
+        def look():
+            gradient = model[0].weight.grad.mul_(0.5)
+            seen.extend([state.stage, gradient if clears else gradient.clone()])
+
+        @wrap
+        def step(x):
+            if clears:
+                model.zero_grad()
+            model(x).square().mean().backward()
+            state.stage = 1
+            look()
+            state.stage = 0
+            return model[0].weight.grad.sum()
+
+        return [[step(batch(i)) for i in range(8)], seen]
+
+    assert matches_eager(scenario).captures == 1

@@ -244,3 +244,16 @@ def test_misuse_has_a_clear_error(monkeypatch):
 def test_a_step_inside_a_step_is_part_of_it():
     inner = stepgraph.Step(lambda x: x * 2)
     matches_eager(lambda wrap: list(map(wrap(lambda x: inner(x) + 1), map(batch, range(7)))))
+
+
+def test_a_host_part_may_not_assign_a_gradient():
+    model = network()
+    clear = stepgraph.eager(model.zero_grad)
+
+    @stepgraph.Step
+    def step(x):
+        loss = model(x).sum()
+        clear()
+        loss.backward()
+
+    assert "zero_grad assigns" in str(refusal(step))

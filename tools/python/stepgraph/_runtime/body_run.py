@@ -10,14 +10,15 @@ import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import LRScheduler
 
+from .deferred_part import DeferredPart, rebindings, shared_places
 from .device import Device, Graph, Watch
 from .findings import Finding, here
-from .host_parts import HostPart, replaced, running, schedulers_as_parts
-from .nesting import is_plain, leaves_of, map_leaves, tensors_of
+from .host_parts import replaced, running, schedulers_as_parts
+from .nesting import is_plain, leaves_of
 from .optimizers.repair import Repairs
 from .state.reads import Reads
+from .state.slots import Home
 from .state.tracer import Tracer
-from .tensors import storage_key
 from .work.host_reads import read_of_value
 from .work.operators import Operators
 
@@ -28,7 +29,7 @@ _turn = threading.RLock()
 @dataclass
 class Segment:
     feeds: list[Callable[[], None]] = field(default_factory=list)
-    then: HostPart | None = None
+    then: DeferredPart | None = None
 
 
 class BodyRun:
@@ -56,6 +57,8 @@ class BodyRun:
         self.repairs = Repairs(device.device, reads, unseen, graph is not None)
         self.segments = [Segment(self.repairs.feeds)]
         self.runs_host_parts = graph is None
+        self.homes: dict[int, Home] = {}
+        """By storage: those that places are bound to for a capture."""
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         with ExitStack() as scope:
@@ -131,19 +134,24 @@ class BodyRun:
             yield
 
     def host_part(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        with self._outside():
+            return self._host_part(function, args, kwargs)
+
+    def _host_part(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         name = getattr(function, "__qualname__", type(function).__name__)
         self._check_outgoing(f"the call of {name}", (args, kwargs))
         if self._reads is not None and self._reads.late is None:
             self._reads.late = set()
-        if args and isinstance(args[0], LRScheduler):
-            self.repairs.follows_scheduler = True
+        is_scheduler = bool(args) and isinstance(args[0], LRScheduler)
+        self.repairs.follows_scheduler |= is_scheduler
+        places = [] if self._reads is None or is_scheduler else shared_places(self._reads)
         self.repairs.notes.add(f"{name}: runs on the host in every call")
         if self._graph is not None:
-            self._defer(function, args, kwargs)
+            self._defer(name, function, (args, kwargs), places)
         if not self.runs_host_parts:
             return None
-        with self._outside():
-            result = function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        self.operators.findings += rebindings(name, places, here())
         if result is not None:
             self.operators.findings.append(
                 Finding(
@@ -156,19 +164,14 @@ class BodyRun:
             )
         return result
 
-    def _defer(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
-        assert self._graph is not None and self._lasting is not None
-        lasting = self._lasting
-        with self._outside():
-            args, kwargs = map_leaves(
-                (args, kwargs),
-                lambda x: x.detach() if isinstance(x, Tensor) and x.grad_fn is not None else x,
-            )
-            tensors = tensors_of((args, kwargs))
-            self.operators.used.update(map(storage_key, tensors))
-            temporaries = {id(t) for t in tensors if storage_key(t) not in lasting}
-            part = HostPart(function, args, kwargs, temporaries, torch.is_grad_enabled())
+    def _defer(
+        self, name: str, function: Callable[..., Any], arguments: Any, places: list[Any]
+    ) -> None:
+        assert self._graph is not None
+        if self._reads is not None:
+            part = DeferredPart(name, function, arguments, places, self._reads, self.homes)
+            self.operators.used.update(part.storages)
             self.segments[-1].then = part
-            self.repairs.feeds = []
-            self.segments.append(Segment(self.repairs.feeds))
-            self._graph.split()
+        self.repairs.feeds = []
+        self.segments.append(Segment(self.repairs.feeds))
+        self._graph.split()

@@ -1,6 +1,6 @@
 """Captures a body, and leaves the program's state as it found it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,9 +14,8 @@ from .findings import Finding, Refusal, frames_of
 from .nesting import map_leaves
 from .recording import Recording
 from .state.effects import Effects, sort_effects
-from .state.places import Place
 from .state.reads import Reads
-from .state.slots import UNCHANGED, Home, Slot, is_sole_user
+from .state.slots import UNCHANGED, Home, Slot, bound, is_sole_user
 from .tensors import blank_like, form_of, storage_key, version_of, without_repeats
 from .warm_up import Observation
 from .work.log import compare
@@ -47,20 +46,6 @@ def _capture_errors() -> Iterator[None]:
                 frames,
             )
         ) from error
-
-
-@contextmanager
-def bound(values: list[tuple[Place, Any]]) -> Iterator[None]:
-    """Gives places these values for a while. UNCHANGED only has a place put back afterwards."""
-    before = [(place, place.read()) for place, _ in values]
-    try:
-        for place, value in values:
-            if value is not UNCHANGED:
-                place.write(value)
-        yield
-    finally:
-        for place, value in before:
-            place.write(value)
 
 
 def _find_homes(seen: Observation, device: torch.device) -> Homes:
@@ -128,11 +113,23 @@ def _settle_entries(effects: Effects, homes: Homes, run: BodyRun, graph: Graph) 
             slot.usual = home if form_of(home.memory) == slot.form else slot.usual
 
 
-def _detached(value: Any) -> Any:
-    def detach(leaf: Any) -> Any:
-        return leaf.detach() if isinstance(leaf, Tensor) and leaf.grad_fn is not None else leaf
+def _outgoing(value: Any, run: BodyRun) -> Any:
+    """Results as the graph leaves them, apart from the homes, which are about to be written."""
+    inputs = set(map(id, run.inputs))
 
-    return map_leaves(value, detach)
+    def keep(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor) or id(leaf) in inputs:
+            return leaf
+        if storage_key(leaf) not in run.homes:
+            return leaf.detach()
+        run.operators.used.add(storage_key(leaf))
+        return leaf.detach().clone()
+
+    return map_leaves(value, keep)
+
+
+def _by_storage(homes: Iterable[Home | None]) -> dict[int, Home]:
+    return {storage_key(home.memory): home for home in homes if home is not None}
 
 
 def _record(
@@ -149,7 +146,8 @@ def _record(
     try:
         with _capture_errors(), device.capturing(seen.generators, is_audit=False) as graph:
             run = BodyRun(device, inputs, reads, graph=graph)
-            result, edited = _detached((run.call(function, args, kwargs), edits()))
+            run.homes = _by_storage(entry for entry, _ in homes.values())
+            result, edited = _outgoing((run.call(function, args, kwargs), edits()), run)
             effects = sort_effects(reads, device.device)
             copied = _keep_results(effects, homes, run, device.may_keep_results())
     finally:
@@ -197,13 +195,16 @@ def audit(
     """Captures again. Returns the differences, and whether none at all was seen."""
     values = [(s.place, s.entry.tensor if s.entry else UNCHANGED) for s in recording.slots.all]
     values += [(place, UNCHANGED) for place, _ in recording.effects.writes]
-    args, kwargs = call.rebuilt(recording.inputs, [])
+    copies: list[tuple[Any, Any]] = []
+    args, kwargs = call.rebuilt(recording.inputs, copies)
+    edits = edits_of(copies)
     try:
         with bound(values), _capture_errors():
             with device.capturing(recording.generators, is_audit=True) as graph:
                 run = BodyRun(device, recording.inputs, lasting=recording.lasting, graph=graph)
                 run.repairs.fixed = recording.fixed
-                run.call(function, args, kwargs)
+                run.homes = _by_storage(slot.entry for slot in recording.slots.all)
+                _outgoing((run.call(function, args, kwargs), edits()), run)
                 _copy_home(recording.copied)
     except Refusal as refusal:
         return refusal.findings, False

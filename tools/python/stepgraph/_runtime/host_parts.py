@@ -4,15 +4,10 @@ import functools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any, ParamSpec, Protocol
 
 import torch
-from torch import Tensor
 from torch.optim.lr_scheduler import LRScheduler
-
-from .nesting import map_leaves
-from .tensors import version_of
 
 P = ParamSpec("P")
 
@@ -44,33 +39,6 @@ def eager(function: Callable[P, Any]) -> Callable[P, Any]:
 
     marked: Callable[P, Any] = torch._disable_dynamo(functools.wraps(function)(part))
     return marked
-
-
-@dataclass
-class HostPart:
-    function: Callable[..., Any]
-    args: Any
-    kwargs: Any
-    temporaries: set[int]
-    """The tensors among the arguments that lie in the graph's memory."""
-    has_grad: bool
-
-    def run(self) -> None:
-        """The function gets copies of temporaries, since it may keep them."""
-        copies: dict[int, tuple[Tensor, Tensor, int]] = {}
-
-        def own(value: Any) -> Any:
-            if id(value) in self.temporaries and id(value) not in copies:
-                copy = value.clone()
-                copies[id(value)] = value, copy, version_of(copy)
-            return copies[id(value)][1] if id(value) in copies else value
-
-        args, kwargs = map_leaves((self.args, self.kwargs), own)
-        with torch.set_grad_enabled(self.has_grad):
-            self.function(*args, **kwargs)
-        for original, copy, version in copies.values():
-            if copy.is_inference() or version_of(copy) != version:
-                original.copy_(copy.detach())
 
 
 @contextmanager

@@ -210,7 +210,9 @@ class Step(Generic[P, R]):
             return self._warm_up(device, call, variant)
         if phase is phases.first_capture:
             self._capture(device, call, variant)
-            return self._run_variant(call, verifies)
+            result = self._run_variant(call, verifies)
+            device.release_cached_memory()  # The warm-up's gradients have only now gone.
+            return result
         recording = variant.recording
         assert recording is not None
         if findings := recording.aliasing(call):

@@ -9,11 +9,10 @@ from torch import Tensor
 from .._errors import VerifyError
 from .arguments import Call
 from .body_run import BodyRun
-from .capture import bound
 from .device import Device
 from .nesting import tensors_of
 from .recording import Recording
-from .state.slots import UNCHANGED
+from .state.slots import UNCHANGED, bound
 from .tensors import inner_tensors, without_repeats
 
 _SPREADS = 4  # Two runs understate how far a third may lie.

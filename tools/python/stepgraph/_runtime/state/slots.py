@@ -6,7 +6,8 @@ A replay binds the place to its home, and first gives any other holder of the ol
 
 import sys
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -29,14 +30,14 @@ def has_home(place: Place) -> bool:
     return place.identity in _places_with_homes
 
 
-def _storage_users(storage: torch.UntypedStorage) -> int:
+def storage_users(storage: torch.UntypedStorage) -> int:
     return int(torch._C._storage_Use_Count(storage._cdata)) - 1  # One is the Python object.
 
 
 def is_sole_user(tensor: Tensor) -> bool:
     """Whether no other tensor shares its memory."""
     storage = tensor.untyped_storage()
-    return _storage_users(storage) == 1 and storage.nbytes() == tensor.nbytes
+    return storage_users(storage) == 1 and storage.nbytes() == tensor.nbytes
 
 
 class Home:
@@ -91,7 +92,7 @@ class Home:
                 if is_held:
                     self.tensor.data = self.memory.clone()
                 self.tensor = self.memory.detach()
-        self.is_lost |= _storage_users(self._storage) != 2
+        self.is_lost |= storage_users(self._storage) != 2
         return is_held
 
 
@@ -108,6 +109,20 @@ def _references(as_gradient: bool | None) -> int:
 
 
 UNCHANGED: Any = object()
+
+
+@contextmanager
+def bound(values: list[tuple[Place, Any]]) -> Iterator[None]:
+    """Gives places these values for a while. UNCHANGED only has a place put back afterwards."""
+    before = [(place, place.read()) for place, _ in values]
+    try:
+        for place, value in values:
+            if value is not UNCHANGED:
+                place.write(value)
+        yield
+    finally:
+        for place, value in before:
+            place.write(value)
 
 
 @dataclass(eq=False)
