@@ -1,5 +1,7 @@
 """Every test runs on the CPU with tape.py as its device, and on a GPU with CUDA's."""
 
+import gc
+
 import pytest
 import tape
 import torch
@@ -7,6 +9,7 @@ from kit import DEVICE
 
 
 def pytest_configure(config):
+    gc.set_threshold(50_000)  # A full collection takes as long as a test.
     config.addinivalue_line("markers", "cuda: needs a GPU")
 
 
