@@ -271,6 +271,7 @@ def test_what_compiled_code_reads_is_guarded():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
 def test_a_scripted_module_is_guarded():
     def scenario(wrap):
         model = torch.jit.script(network(nn.BatchNorm1d(12)))
