@@ -16,7 +16,8 @@ tidy() {
   if [[ $1 == samples/libtorch/* ]] && ! grep -q "$1" build/compile_commands.json; then
     echo "skipped: $1, because LibTorch was not found"
     return
-  elif [[ $1 == *.cpp ]]; then
+  elif [[ $1 != *.cu ]]; then
+    if [[ $1 == *.cxx ]]; then MORE_CHECKS+=,-bugprone-suspicious-include; fi
     clang-tidy-22 --quiet --checks="$MORE_CHECKS" -p build \
       --extra-arg=-Wno-error --extra-arg=-I"$PWD/include" \
       --extra-arg=-Xclang --extra-arg=-fno-validate-pch "$1"
@@ -30,7 +31,15 @@ tidy() {
     -Iinclude -Isrc -Isamples/train -Itests '-DSTEPGRAPH_VERSION=""'
 }
 export -f tidy
-tidy_all() { xargs -0 -n1 -P"$(nproc)" bash -c 'tidy "$@"' tidy; }
+
+# In a unity build, a file is read through the unit that includes it, as the compiler reads it.
+tidy_all() {
+  local file units
+  mapfile -t units < <(sed -n 's|.*"file": "\(.*/Unity/.*\)".*|\1|p' build/compile_commands.json)
+  while IFS= read -r -d '' file; do
+    grep -lZF "\"$(realpath "$file")\"" /dev/null "${units[@]}" || printf '%s\0' "$file"
+  done | sort -zu | xargs -0 -n1 -P"$(nproc)" bash -c 'tidy "$@"' tidy
+}
 
 # Clang cannot read GCC's precompiled headers, and takes its own if it finds them beside those.
 find build -name cmake_pch.hxx -exec clang++-22 -w -std=c++20 -O3 -DNDEBUG -DFMT_SHARED \

@@ -20,6 +20,8 @@ add_library(stepgraph_train_model STATIC
   layers/classifier.cu layers/embedding.cu layers/gelu.cu layers/linear.cpp layers/norm.cu
   layers/sampler.cu)
 stepgraph_configure_target(stepgraph_train_model)
+# Once it is included, GCC takes its local types for a header's, and warns.
+set_source_files_properties(layers/linear.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(stepgraph_train_model
   PUBLIC stepgraph::stepgraph stepgraph_train_host PRIVATE CUDA::cublasLt)
 

@@ -12,7 +12,7 @@ namespace {
 constexpr double left = 64;
 constexpr double top = 32;
 constexpr double width = 880;
-constexpr double height = 480;
+constexpr double plot_height = 480;
 constexpr double mebibyte = 1 << 20;
 
 std::string escaped(const std::string& text) {
@@ -36,7 +36,7 @@ std::string draw(const std::string& title, std::span<const Lifetime> blocks,
   for (const Lifetime& block : blocks) ticks = std::max(ticks, block.end);
   const auto bytes = static_cast<double>(std::max<std::size_t>(placement.bytes, 1));
   const double per_tick = width / static_cast<double>(ticks);
-  const double per_byte = height / bytes;
+  const double per_byte = plot_height / bytes;
 
   std::string svg;
   const auto out = std::back_inserter(svg);
@@ -47,19 +47,19 @@ std::string draw(const std::string& title, std::span<const Lifetime> blocks,
                  "<text x='{2}' y='20' font-size='14'>{3}: {4} temporaries in {5:.1f} MiB, lower "
                  "bound {6:.1f} MiB</text>\n"
                  "<text x='{2}' y='{7}'>time within the step &#8594;</text>\n",
-                 left + width + 16, top + height + 28, left, escaped(title), blocks.size(),
+                 left + width + 16, top + plot_height + 28, left, escaped(title), blocks.size(),
                  static_cast<double>(placement.bytes) / mebibyte,
-                 static_cast<double>(peak_bytes(blocks)) / mebibyte, top + height + 18);
+                 static_cast<double>(peak_bytes(blocks)) / mebibyte, top + plot_height + 18);
   for (const double part : {0., .25, .5, .75, 1.}) {
     fmt::format_to(out, "<text x='{}' y='{}' text-anchor='end'>{:.4g} MiB</text>\n", left - 4,
-                   top + height * (1 - part) + 4, bytes * part / mebibyte);
+                   top + plot_height * (1 - part) + 4, bytes * part / mebibyte);
   }
   std::map<std::string, std::size_t> hues;
   for (std::size_t i = 0; i < blocks.size(); ++i) {
     const double w = static_cast<double>(blocks[i].end - blocks[i].begin) * per_tick;
     const double h = static_cast<double>(blocks[i].bytes) * per_byte;
     const double x = left + static_cast<double>(blocks[i].begin) * per_tick;
-    const double y = top + height - static_cast<double>(placement.offsets[i]) * per_byte - h;
+    const double y = top + plot_height - static_cast<double>(placement.offsets[i]) * per_byte - h;
     const std::size_t hue = hues.emplace(names[i], hues.size() * 137 % 360).first->second;
     const std::string name = escaped(names[i]);
     fmt::format_to(out,

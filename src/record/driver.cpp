@@ -18,7 +18,7 @@ struct Driver {
 
 namespace {
 
-Driver load() {
+Driver load_driver() {
   Driver d;
   void* library = dlopen("libcuda.so.1", RTLD_NOW);
   d.loaded = library && find_symbol(library, "cuDriverGetVersion", d.version) &&
@@ -32,7 +32,7 @@ Driver load() {
 }
 
 const Driver& driver() {
-  static const Driver api = load();
+  static const Driver api = load_driver();
   return api;
 }
 

@@ -50,5 +50,6 @@ foreach(header IN LISTS headers)
   list(APPEND header_sources ${CMAKE_CURRENT_BINARY_DIR}/${source})
 endforeach()
 add_library(stepgraph_header_check OBJECT ${header_sources})
-set_target_properties(stepgraph_header_check PROPERTIES CXX_STANDARD 17 CUDA_STANDARD 17)
+set_target_properties(stepgraph_header_check PROPERTIES
+  CXX_STANDARD 17 CUDA_STANDARD 17 UNITY_BUILD OFF)
 target_link_libraries(stepgraph_header_check PRIVATE stepgraph::stepgraph)

@@ -4,8 +4,8 @@
 namespace {
 
 /// A step that adds its input to a total, with a mishap that a test can switch on.
-struct Rig {
-  explicit Rig(const sg::StepOptions& options)
+struct FailureRig {
+  explicit FailureRig(const sg::StepOptions& options)
       : step{gpu,
              [this](sg::Frame& f) {
                f.launch(kernel::add_scaled, 1, 1, total, amount, f.full<float>({1}, 1));
@@ -36,7 +36,7 @@ void throw_up(sg::Frame& f) {
 }  // namespace
 
 TEST_CASE("a failed capture loses nothing and can be tried again", "[provokes-errors]") {
-  Rig rig{unchecked()};
+  FailureRig rig{unchecked()};
   ForeignStream side;
   for (int i = 0; i < 3; ++i) rig.run(1);
   const std::size_t reserved = rig.gpu.memory().reserved_bytes;
@@ -85,7 +85,7 @@ TEST_CASE("a step falls back to eager with one warning if asked to", "[provokes-
   sg::StepOptions options = unchecked();
   options.fall_back_to_eager = true;
   collect_warnings(options, warnings);
-  Rig rig{options};
+  FailureRig rig{options};
   rig.mishap = [](sg::Frame& f) { cudaStreamSynchronize(f.stream()); };
   for (int i = 0; i < 10; ++i) rig.run(1);
   CHECK(scalar(rig.gpu, rig.total) == 10);
@@ -97,7 +97,7 @@ TEST_CASE("a step falls back to eager with one warning if asked to", "[provokes-
 TEST_CASE("after a failure in the middle of an iteration run refuses until reset") {
   sg::StepOptions options = unchecked();
   options.fall_back_to_eager = true;
-  Rig rig{options};
+  FailureRig rig{options};
   rig.run(1);
   rig.mishap = throw_up;
   const auto error = thrown<sg::StepError>([&] { rig.run(10); });
@@ -119,7 +119,7 @@ TEST_CASE("an error from a hook says whether the iteration was launched") {
   (after ? options.hooks.after_replay : options.hooks.before_replay) = [] {
     throw std::domain_error{"hook"};
   };
-  Rig rig{options};
+  FailureRig rig{options};
   const auto error = thrown<sg::StepError>([&] { rig.run(1); });
   CHECK(error.progress() == (after ? sg::Progress::complete : sg::Progress::none));
   CHECK(scalar(rig.gpu, rig.total) == (after ? 1 : 0));

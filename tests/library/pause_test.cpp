@@ -5,8 +5,8 @@
 
 namespace {
 
-struct Rig {
-  explicit Rig(sg::Mode mode, const std::string& settings = "")
+struct PauseRig {
+  explicit PauseRig(sg::Mode mode, const std::string& settings = "")
       : gpu{with_allocator(settings)},
         step{gpu,
              [this](sg::Frame& f) {
@@ -36,7 +36,7 @@ struct Rig {
 }  // namespace
 
 TEST_CASE("a graph replays after a pause with no new capture") {
-  Rig rig{sg::Mode::replay};
+  PauseRig rig{sg::Mode::replay};
   for (int round = 0; round < 2; ++round) {
     for (const std::string& tag : rig.gpu.tags()) rig.gpu.pause(tag);
   }
@@ -54,7 +54,7 @@ TEST_CASE("a graph replays after a pause with no new capture") {
 }
 
 TEST_CASE("a step over paused or dropped memory is refused before it starts") {
-  Rig rig{EVERY_MODE};
+  PauseRig rig{EVERY_MODE};
   rig.gpu.pause(sg::temporaries_tag);
   rig.check_refused("resume tag 'temporaries'");
   rig.gpu.resume(sg::temporaries_tag);
@@ -76,7 +76,7 @@ TEST_CASE("a step over paused or dropped memory is refused before it starts") {
 }
 
 TEST_CASE("a resume that runs out of memory can be tried again") {
-  Rig rig{sg::Mode::replay, "limit_mb:40"};
+  PauseRig rig{sg::Mode::replay, "limit_mb:40"};
   rig.gpu.pause("model");
   auto squatter = rig.gpu.zeros<float>({6 * mebibyte}, "squatter");
   CHECK_THROWS_WITH(rig.gpu.resume("model"), mentions("'squatter' (default) 24.0 MiB"));

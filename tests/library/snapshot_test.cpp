@@ -5,8 +5,8 @@
 
 namespace {
 
-struct Rig {
-  explicit Rig(std::vector<int> ranks = {}) {
+struct SnapshotRig {
+  explicit SnapshotRig(std::vector<int> ranks = {}) {
     sg::HistoryOptions history;
     history.path = folder / "auto.pickle";
     history.every_steps = 5;
@@ -28,7 +28,7 @@ struct Rig {
 
 TEST_CASE("snapshots are written on request and on a period and when memory runs out") {
   const bool selected = GENERATE(true, false);
-  Rig rig{selected ? std::vector<int>{} : std::vector{0, 2}};
+  SnapshotRig rig{selected ? std::vector<int>{} : std::vector{0, 2}};
   const std::string automatic = rig.folder / "auto_1.pickle";
   run(rig.step, 4);
   CHECK(rig.folder.file_count() == 0);
@@ -51,7 +51,7 @@ TEST_CASE("snapshots are written on request and on a period and when memory runs
 }
 
 TEST_CASE("a paused tag stays in a snapshot") {
-  Rig rig;
+  SnapshotRig rig;
   run(rig.step, 4);
   const auto unmaps = [&] {
     return ask_snapshot(rig.gpu.write_snapshot(rig.folder / "m"),

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int runs = 12;
 
-struct Rig {
+struct UploadRig {
   /// `upload(f, value)` must put the value into `table`. It is called twice in each iteration.
   template <class Upload>
   float total_of(const sg::StepOptions& options, const Upload& upload) {
@@ -37,7 +37,7 @@ constexpr float wanted = runs * (2 * runs + 1);
 }  // namespace
 
 TEST_CASE("Frame::upload takes its bytes at the call wherever the body runs") {
-  Rig rig;
+  UploadRig rig;
   const auto upload = [&](sg::Frame& f, float value) {
     f.upload(rig.table, std::vector{0.F, value});
   };
@@ -52,7 +52,7 @@ TEST_CASE("Frame::upload takes its bytes at the call wherever the body runs") {
 }
 
 TEST_CASE("a pageable upload in recapture mode takes its bytes at the call", "[cupti]") {
-  Rig rig;
+  UploadRig rig;
   const bool is_pitched = GENERATE(false, true);
   const auto upload = [&](sg::Frame& f, float value) {
     const std::vector gone{0.F, is_pitched ? 0 : value, value};
@@ -67,7 +67,7 @@ TEST_CASE("a pageable upload in recapture mode takes its bytes at the call", "[c
 }
 
 TEST_CASE("a pinned upload in recapture mode is safe from the body's next write", "[cupti]") {
-  Rig rig;
+  UploadRig rig;
   const sg::cuda::Pinned memory = sg::cuda::make_pinned(sizeof(float));
   auto* pinned = reinterpret_cast<float*>(memory.get());
   sg::StepOptions options = strictly(sg::Mode::recapture);
@@ -80,7 +80,7 @@ TEST_CASE("a pinned upload in recapture mode is safe from the body's next write"
 }
 
 TEST_CASE("pinned memory that the device writes is read in place in recapture mode") {
-  Rig rig;
+  UploadRig rig;
   const sg::cuda::Pinned memory = sg::cuda::make_pinned(sizeof(float));
   const auto through_host = [&](sg::Frame& f, float value) {
     const auto source = f.full<float>({1}, value);
@@ -91,7 +91,7 @@ TEST_CASE("pinned memory that the device writes is read in place in recapture mo
 }
 
 TEST_CASE("a pinned upload in recapture mode sees what earlier work is still writing") {
-  Rig rig;
+  UploadRig rig;
   const sg::cuda::Pinned memory = sg::cuda::make_pinned(sizeof(float));
   sg::Step step{rig.gpu,
                 [&](sg::Frame& f) {

@@ -3,16 +3,16 @@
 
 namespace {
 
-struct Rig {
-  Rig() {
+struct VerifyRig {
+  VerifyRig() {
     collect_warnings(options, warnings);
     cudaMalloc(reinterpret_cast<void**>(&mine), sizeof(float));
     cudaMemset(mine, 0, sizeof(float));
     cudaDeviceSynchronize();
   }
-  Rig(const Rig&) = delete;
-  Rig& operator=(const Rig&) = delete;
-  ~Rig() { cudaFree(mine); }
+  VerifyRig(const VerifyRig&) = delete;
+  VerifyRig& operator=(const VerifyRig&) = delete;
+  ~VerifyRig() { cudaFree(mine); }
 
   sg::Context gpu;
   sg::Tensor<float> weights = gpu.zeros<float>({4}, "weights");
@@ -25,7 +25,7 @@ struct Rig {
 }  // namespace
 
 TEST_CASE("verify is one iteration of a sound step in any phase and mode") {
-  Rig rig;
+  VerifyRig rig;
   rig.options.mode = EVERY_MODE;
   const bool registered = GENERATE(false, true);
   if (registered) rig.gpu.register_memory(rig.mine, {1}, "mine");
@@ -53,7 +53,7 @@ TEST_CASE("verify is one iteration of a sound step in any phase and mode") {
 }
 
 TEST_CASE("verify names the first tensor that differs and puts the state back") {
-  Rig rig;
+  VerifyRig rig;
   const auto mine = rig.gpu.register_memory(rig.mine, {1}, "mine");
   ForeignStream side;
   float amount = 1;
@@ -101,7 +101,7 @@ TEST_CASE("verify names the first tensor that differs and puts the state back") 
 }
 
 TEST_CASE("verify reports a body that advances host state") {
-  Rig rig;
+  VerifyRig rig;
   int count = 0;
   sg::Step step{rig.gpu, [&](sg::Frame& f) { f.launch(kernel::add, 1, 1, rig.weights, ++count); },
                 rig.options};

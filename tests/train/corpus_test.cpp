@@ -10,14 +10,14 @@ using namespace train;
 namespace {
 
 template <class Word>
-std::string bytes_of(const std::vector<Word>& words) {
+std::string packed(const std::vector<Word>& words) {
   return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(Word)};
 }
 
 std::string llmc_header(std::uint32_t magic, std::uint32_t version, std::uint32_t count) {
   std::vector<std::uint32_t> header{magic, version, count};
   header.resize(256);
-  return bytes_of(header);
+  return packed(header);
 }
 
 std::vector<int> all_of(const Corpus& corpus) {
@@ -39,12 +39,12 @@ TEST_CASE("text is read by the byte with its own alphabet") {
 
 TEST_CASE("the token files of llm.c and nanoGPT are read") {
   const ScratchFolder folder;
-  const std::string shorts = bytes_of<std::uint16_t>({7, 50256, 0});
+  const std::string shorts = packed<std::uint16_t>({7, 50256, 0});
   const Corpus gpt2{folder.write("a.tokens", llmc_header(20240520, 1, 3) + shorts)};
   CHECK(all_of(gpt2) == std::vector{7, 50256, 0});
   CHECK(gpt2.vocabulary() == 50257);
   const Corpus llama{
-      folder.write("b.bin", llmc_header(20240801, 7, 2) + bytes_of<std::uint32_t>({128000, 1}))};
+      folder.write("b.bin", llmc_header(20240801, 7, 2) + packed<std::uint32_t>({128000, 1}))};
   CHECK(all_of(llama) == std::vector{128000, 1});
   CHECK(all_of(Corpus{folder.write("train.bin", shorts)}) == all_of(gpt2));
   CHECK(all_of(Corpus{folder.write("train.dat", shorts), Format::nanogpt}) == all_of(gpt2));
@@ -53,7 +53,7 @@ TEST_CASE("the token files of llm.c and nanoGPT are read") {
 }
 
 TEST_CASE("a bad data file is refused with its name and the cause") {
-  const std::string three = bytes_of<std::uint16_t>({1, 2, 3});
+  const std::string three = packed<std::uint16_t>({1, 2, 3});
   const auto [contents, cause] = GENERATE_COPY(table<std::string, std::string>({
       {"", "the file is empty"},
       {"abc", "truncated: 16-bit tokens"},
@@ -61,8 +61,8 @@ TEST_CASE("a bad data file is refused with its name and the cause") {
       {llmc_header(20240520, 1, 4) + three, "truncated: the header promises 4 tokens"},
       {llmc_header(20240520, 1, 2) + three, "too long"},
       {llmc_header(20240520, 2, 3) + three, "version is 2, not 1"},
-      {bytes_of<std::uint16_t>({1, 50257}), "token 1 has id 50257, which is past the vocabulary"},
-      {llmc_header(20240801, 7, 1) + bytes_of<std::uint32_t>({~0U}), "has id 4294967295"},
+      {packed<std::uint16_t>({1, 50257}), "token 1 has id 50257, which is past the vocabulary"},
+      {llmc_header(20240801, 7, 1) + packed<std::uint32_t>({~0U}), "has id 4294967295"},
   }));
   const ScratchFolder folder;
   CHECK_THROWS_WITH(Corpus{folder.write("bad.bin", contents)},
@@ -73,7 +73,7 @@ TEST_CASE("a file far larger than memory opens and a late bad id is still caught
   const ScratchFolder folder;
   const std::string path = folder.write("sparse.bin", "");
   std::filesystem::resize_file(path, std::uintmax_t{1} << 38U);
-  std::ofstream{path, std::ios::app | std::ios::binary} << bytes_of<std::uint16_t>({9, 60000});
+  std::ofstream{path, std::ios::app | std::ios::binary} << packed<std::uint16_t>({9, 60000});
   const Corpus corpus{path};
   int id = 0;
   corpus.read(corpus.size() - 2, {&id, 1});
@@ -86,7 +86,7 @@ TEST_CASE("batches keep training and validation apart") {
   const Config config{.context = 4, .batch = 3};
   std::vector<std::uint16_t> counting(200);
   std::iota(counting.begin(), counting.end(), 0);
-  const Corpus corpus{folder.write("count.bin", bytes_of(counting))};
+  const Corpus corpus{folder.write("count.bin", packed(counting))};
   Batches batches{corpus, config, 2, 1, 100};
 
   int highest = 0;
