@@ -33,6 +33,10 @@ foreach(topic cuda data guards optimizers refusals trainers)
   add_python_test("python: the Step's ${topic}, on a GPU" gpu
                   python_test.py step_on_gpu ${build} ${step_tests}/${topic}_test.py)
 endforeach()
+add_python_test("python: the Step's two ranks, on the CPU" host
+                python_test.py ranks_on_cpu ${build} ${step_tests}/ranks_test.py)
+add_python_test("python: the Step's two ranks, on a GPU" gpu
+                python_test.py ranks_on_gpu ${build} ${step_tests}/ranks_test.py)
 
 # It reads the driver's free memory.
 set_tests_properties("python: a paused model and graph give identical results"

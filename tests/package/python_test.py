@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import main, require_gpu, require_packages, run, skip, succeed
@@ -114,7 +115,7 @@ def step_samples(build):
     assert int(re.search(r"(\d+) were replays", output)[1]) > 570
 
 
-def run_pytest(build, device, files):
+def run_pytest(build, device, files, launchers=((),)):
     """A case that was skipped makes the whole a skip, unless it is one for a GPU."""
     is_gpu = device == "cuda"
     require_packages("torch", "pytest", gpu_test=is_gpu)
@@ -122,7 +123,9 @@ def run_pytest(build, device, files):
     if not list(Path("site é").rglob("stepgraph-core-*")):
         skip("stepgraph.Step was not built", is_gpu)
     os.environ["STEPGRAPH_TEST_DEVICE"] = device
-    output = succeed(sys.executable, "-m", "pytest", "-m", "" if is_gpu else "not cuda", *files)
+    command = [sys.executable, "-m", "pytest", "-m", "" if is_gpu else "not cuda", *files]
+    with ThreadPoolExecutor() as pool:
+        output = "".join(pool.map(lambda launcher: succeed(*launcher, *command), launchers))
     print(output)
     if re.search(r"\d+ skipped", output):
         skip("a package is missing", is_gpu)
@@ -138,5 +141,24 @@ def step_on_gpu(build, *files):
     run_pytest(build, "cuda", files)
 
 
+def two_ranks():
+    """NCCL lets ranks share a GPU only if it takes them for different hosts."""
+    os.environ.update(NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+    os.environ.update(STEPGRAPH_TEST_STORE=Path("store").resolve().as_uri(), OMP_NUM_THREADS="1")
+    return [
+        ["env", f"RANK={rank}", f"NCCL_HOSTID=rank{rank}", "timeout", "500"] for rank in range(2)
+    ]
+
+
+def ranks_on_cpu(build, file):
+    run_pytest(build, "cpu", ["--exitfirst", file], two_ranks())
+
+
+def ranks_on_gpu(build, file):
+    require_gpu()
+    run_pytest(build, "cuda", ["--exitfirst", file], two_ranks())
+
+
 if __name__ == "__main__":
-    main(resolver, pip, regions, shared_state, sample, step_samples, step_on_cpu, step_on_gpu)
+    steps = step_samples, step_on_cpu, step_on_gpu, ranks_on_cpu, ranks_on_gpu
+    main(resolver, pip, regions, shared_state, sample, *steps)

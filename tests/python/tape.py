@@ -10,6 +10,7 @@ import weakref
 from contextlib import contextmanager, nullcontext
 from unittest import mock
 
+import tape_collectives
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -17,20 +18,24 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 is_open = ctypes.c_bool()  # Out of the guards' sight, as the real state is.
 
 
+class Block:
+    def __init__(self, storage):
+        self.storage, self.address, self.size = storage, storage.data_ptr(), storage.nbytes()
+
+
 class Fixed:
     """A tensor's memory by its address, which a graph keeps but does not own."""
 
     def __init__(self, tensor, blocks):
         storage = tensor.untyped_storage()
-        self.view = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+        self.view = tensor.shape, tensor.stride(), tensor.dtype
         self.offset = tensor.storage_offset()
-        self.address, self.size = storage.data_ptr(), storage.nbytes()
-        blocks.append(storage)
+        self.block = blocks.setdefault((storage._cdata, storage.data_ptr()), Block(storage))
 
     def tensor(self):
-        _, shape, strides, dtype = self.view
-        cpu = torch.device("cpu")
-        storage = torch._C._construct_storage_from_data_pointer(self.address, cpu, self.size)
+        shape, strides, dtype = self.view
+        address, size, cpu = self.block.address, self.block.size, torch.device("cpu")
+        storage = torch._C._construct_storage_from_data_pointer(address, cpu, size)
         return torch.empty(0, dtype=dtype).set_(storage, self.offset, shape, strides)
 
 
@@ -44,7 +49,7 @@ class Tape(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.segments = [[]]
-        self.blocks = []
+        self.blocks = {}
         self.born = set()
         self.saved = {}
 
@@ -54,15 +59,21 @@ class Tape(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        if any(hasattr(kind, "__tensor_flatten__") for kind in types):
+            return NotImplemented
+        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
+            return operator(*args, **kwargs)
         for tensor in tensors_in((args, kwargs)):
             storage = tensor.untyped_storage()
             if storage._cdata not in self.born and storage._cdata not in self.saved:
                 self.saved[storage._cdata] = storage, storage.clone()
         before = tree_map_only(torch.Tensor, self.fix, (args, kwargs))
-        result = operator(*args, **kwargs)
+        result = tape_collectives.alone(operator, args, kwargs)
         if operator is torch.ops.aten.lift_fresh.default:
             source = self.fix(result.clone())
             self.segments[-1].append((torch.clone, ((source,), {}), [self.fix(result)]))
+        elif hasattr(result, "__tensor_flatten__"):
+            pass  # It only wraps its argument.
         elif operator.namespace != "profiler" and not operator.is_view:
             self.born.update(tensor.untyped_storage()._cdata for tensor in tensors_in(result))
             self.segments[-1].append((operator, before, list(map(self.fix, tensors_in(result)))))
@@ -71,6 +82,15 @@ class Tape(TorchDispatchMode):
 
     def fix(self, tensor):
         return Fixed(tensor, self.blocks)
+
+    def resize(self, storage, size):
+        """What is freed during a capture stays the graph's."""
+        self.born.add(storage._cdata)
+        self.saved.pop(storage._cdata, None)
+        if block := self.blocks.pop((storage._cdata, storage.data_ptr()), None):
+            with torch._C._DisableTorchDispatch():
+                block.__init__(storage.clone())
+        return torch._C.StorageBase.resize_(storage, size)
 
     def undo(self):
         for storage, contents in self.saved.values():
@@ -97,9 +117,9 @@ class Tape(TorchDispatchMode):
             for operator, arguments, results in self.segments[segment]:
                 args, kwargs = tree_map_only(Fixed, Fixed.tensor, arguments)
                 with torch._C._AutoDispatchBelowAutograd(), torch.enable_grad():
-                    made = tensors_in(operator(*args, **kwargs))
+                    made = tensors_in(tape_collectives.blocking(operator, args, kwargs))
                 for old, new in zip(results, made, strict=True):
-                    if old.view[0] != new.data_ptr():
+                    if old.tensor().data_ptr() != new.data_ptr():
                         old.tensor().copy_(new)
 
 
@@ -124,7 +144,17 @@ class TapeDevice:
         return Unwatched()
 
     def warming(self, watch):
+        return tape_collectives.Blocking() if torch.distributed.is_initialized() else nullcontext()
+
+    def on_capture_stream(self):
         return nullcontext()
+
+    def can_capture(self, group):
+        return True
+
+    def destroy_graphs(self):
+        for graph in self.graphs:
+            graph.segments.clear()
 
     @contextmanager
     def capturing(self, generators, is_audit):
@@ -132,7 +162,7 @@ class TapeDevice:
         tape = Tape()
         try:
             is_open.value = True
-            with tape:
+            with tape, mock.patch("torch.UntypedStorage.resize_", lambda *a: tape.resize(*a)):
                 yield tape
         finally:
             is_open.value = False

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ._errors import DriftError, Error, Hazard, HazardError, UsageError, VerifyError
+from ._errors import DriftError, Error, Hazard, HazardError, RankError, UsageError, VerifyError
 from ._memory import cuda_graph, pause, region, resume
 from ._native import native_library
 from ._step import step
@@ -19,6 +19,7 @@ __all__ = [
     "Error",
     "Hazard",
     "HazardError",
+    "RankError",
     "Step",
     "UsageError",
     "Value",

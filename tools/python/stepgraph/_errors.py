@@ -12,6 +12,10 @@ class UsageError(Error):
     """A call broke one of the Step's contracts."""
 
 
+class RankError(Error):
+    """Another rank has failed, has ended, or is doing something else."""
+
+
 @dataclass(frozen=True)
 class Hazard:
     """One way in which a replay would differ from calling the function."""

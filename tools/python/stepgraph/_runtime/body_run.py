@@ -16,6 +16,7 @@ from .findings import Finding, here
 from .host_parts import replaced, running, schedulers_as_parts
 from .nesting import is_plain, leaves_of
 from .optimizers.repair import Repairs
+from .ranks.wrappers import Wrappers
 from .state.reads import Reads
 from .state.slots import Home
 from .state.tracer import Tracer
@@ -55,6 +56,7 @@ class BodyRun:
         self.operators = Operators(device, inputs, reads, known, graph)
         unseen = self._tracer.paused if self._tracer else nullcontext
         self.repairs = Repairs(device.device, reads, unseen, graph is not None)
+        self.wrappers = Wrappers(device, self._outside, graph is not None)
         self.segments = [Segment(self.repairs.feeds)]
         self.runs_host_parts = graph is None
         self.homes: dict[int, Home] = {}
@@ -70,6 +72,7 @@ class BodyRun:
             scope.callback(torch.clear_autocast_cache)
             scope.enter_context(schedulers_as_parts())
             scope.enter_context(self.repairs.installed())
+            scope.enter_context(self.wrappers.installed())
             if self._lasting is not None:
                 self._observe_operators(scope)
             scope.callback(setattr, running, "body", running.body)

@@ -13,7 +13,8 @@ from .device import Device, Graph
 from .findings import Finding, Refusal, frames_of
 from .nesting import map_leaves
 from .recording import Recording
-from .state.effects import Effects, sort_effects
+from .state.effects import Effects, changed_by_body, sort_effects
+from .state.guards import Guards
 from .state.reads import Reads
 from .state.slots import UNCHANGED, Home, Slot, bound, is_sole_user
 from .tensors import blank_like, form_of, storage_key, version_of, without_repeats
@@ -154,7 +155,8 @@ def _record(
         reads.undo()
         reads.clear()
     _settle_entries(effects, homes, run, graph)
-    if findings := [*effects.findings, *run.operators.findings, *graph.findings()]:
+    findings = [*effects.findings, *run.operators.findings, *run.wrappers.findings()]
+    if findings := findings + graph.findings():
         raise Refusal(*findings)
     written = {storage_key(tensor) for tensor in effects.written()} | run.operators.written
     written |= {storage_key(t) for t, v in zip(inputs, versions, strict=True) if version_of(t) != v}
@@ -172,27 +174,31 @@ def _record(
         log=run.operators.log,
         generators=seen.generators,
         fixed=run.repairs.fixed,
-        notes=run.repairs.notes,
+        notes=run.repairs.notes | run.wrappers.notes(),
         unchecked=reads.unchecked,
     )
 
 
 def capture(
     device: Device, function: Callable[..., Any], call: Call, seen: Observation
-) -> Recording:
+) -> tuple[Recording, Guards]:
     """Raises Refusal if the graph would be wrong."""
     homes = _find_homes(seen, device.device)
     entries = [(slot.place, homes[slot.place.identity][0]) for slot in seen.slots]
-    with bound([(place, home.tensor) for place, home in entries if home]):
-        recording = _record(device, function, call, seen, homes)
+    try:
+        with bound([(place, home.tensor) for place, home in entries if home]):
+            recording = _record(device, function, call, seen, homes)
+    except Refusal as refusal:
+        raise Refusal(*refusal.findings, *seen.waits_from(refusal.findings[-1])) from None
+    guards = recording.effects.guards()
+    if failure := guards.first_failure():
+        raise Refusal(changed_by_body(*failure, failure[0].read()))
     recording.graph.instantiate()
-    return recording
+    return recording, guards
 
 
-def audit(
-    device: Device, function: Callable[..., Any], call: Call, recording: Recording
-) -> tuple[list[Finding], bool]:
-    """Captures again. Returns the differences, and whether none at all was seen."""
+def audit(device: Device, function: Callable[..., Any], call: Call, recording: Recording) -> bool:
+    """Captures again. Raises Refusal with the differences, or returns whether none was seen."""
     values = [(s.place, s.entry.tensor if s.entry else UNCHANGED) for s in recording.slots.all]
     values += [(place, UNCHANGED) for place, _ in recording.effects.writes]
     copies: list[tuple[Any, Any]] = []
@@ -206,8 +212,11 @@ def audit(
                 run.homes = _by_storage(slot.entry for slot in recording.slots.all)
                 _outgoing((run.call(function, args, kwargs), edits()), run)
                 _copy_home(recording.copied)
-    except Refusal as refusal:
-        return refusal.findings, False
+    finally:
+        recording.effects.restore()
     if findings := compare(recording.log, run.operators.log, by_address=True):
-        return findings, False
-    return recording.graph.compare(graph)
+        raise Refusal(*findings)
+    findings, is_same = recording.graph.compare(graph)
+    if findings:
+        raise Refusal(*findings)
+    return is_same

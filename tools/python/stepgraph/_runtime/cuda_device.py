@@ -4,7 +4,7 @@ import gc
 import warnings
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -235,6 +235,17 @@ class CudaDevice:
                 graph.abandon()
                 raise
             self._graphs.add(graph)
+
+    def on_capture_stream(self) -> AbstractContextManager[None]:
+        return _detour(self._capture_stream)
+
+    def can_capture(self, group: Any) -> bool:
+        return bool(group._get_backend(self.device).name() == "nccl")
+
+    def destroy_graphs(self) -> None:
+        for graph in list(self._graphs):
+            graph.abandon()
+        self._graphs.clear()
 
     def may_keep_results(self) -> bool:
         # An earlier graph's temporaries may lie anywhere in the pool, and a pause drops it all.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -60,6 +60,15 @@ class Device(Protocol):
         self, generators: Sequence[torch.Generator], is_audit: bool
     ) -> AbstractContextManager[Graph]:
         """Nothing that is queued inside runs."""
+
+    def on_capture_stream(self) -> AbstractContextManager[None]:
+        """For making things that keep the stream on which they were made."""
+
+    def can_capture(self, group: Any) -> bool:
+        """The collectives of a process group."""
+
+    def destroy_graphs(self) -> None:
+        """Now, whoever still refers to them."""
 
     def may_keep_results(self) -> bool:
         """Whether a tensor of the open capture keeps its value until that graph runs again."""

@@ -7,7 +7,8 @@ import time
 import types
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
 import torch
@@ -21,13 +22,15 @@ from .device import Device
 from .findings import Finding, Refusal, describe
 from .host_parts import running
 from .optimizers.placement import placement_of
+from .ranks import ddp
+from .ranks.agreement import Ranks
+from .ranks.choice import choose
+from .ranks.groups import release_before_the_end
 from .recording import Recording
 from .report import ALWAYS_UNCHECKED, Report
-from .state.effects import changed_by_body
 from .variants import Variant, Variants
 from .verification import verify
-from .warm_up import warm_up
-from .work.log import compare
+from .warm_up import judge, warm_up
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -86,6 +89,8 @@ class Step(Generic[P, R]):
         self._device: Device | None = None
         self._optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
         self._counts = Report(self._name)
+        self._ranks = Ranks(self._name)
+        self._forget_variants()
         self.reset()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -143,9 +148,12 @@ class Step(Generic[P, R]):
             report.unchecked = [*sorted(gaps), *ALWAYS_UNCHECKED]
             return report
 
-    def _drop_graphs(self) -> None:
+    def _forget_variants(self) -> None:
         new_phase = functools.partial(self._core.VariantPhase, self._phase)
         self._variants = Variants(self._max_variants, new_phase)
+
+    def _drop_graphs(self) -> None:
+        self._forget_variants()
         self._give_back()
 
     def _give_back(self) -> None:
@@ -202,9 +210,10 @@ class Step(Generic[P, R]):
                 Finding("wrong-device", "there is no CUDA device", "no graph can run", "")
             )
         device.enter()
-        variant = self._select(call)
-        phases, phase = self._core.Phase, variant.phase.next()
+        variant = self._select(call, verifies)
+        phases, phase = self._core.Phase, variant.next_phase()
         if phase is phases.warm_up:
+            variant.needs_warm_up = False
             if verifies:
                 raise UsageError(f"'{self._name}' has not yet warmed up for these arguments")
             return self._warm_up(device, call, variant)
@@ -220,25 +229,33 @@ class Step(Generic[P, R]):
         if phase is phases.audit:
             self._audit(device, call, variant, recording)
         if verifies:
-            verify(device, self._function, call, recording, self._tolerance)
+            with self._ranks.together("has verified"):
+                verify(device, self._function, call, recording, self._tolerance)
             recording.slots.vacate()
         return self._replay(call, variant, recording)
 
-    def _select(self, call: Call) -> Variant:
-        """If it has a graph, that is ready to be replayed."""
-        while True:
-            variant = self._variants.select(call, self._counts.calls)
-            if variant.recording is None or not variant.recording.slots.vacate():
-                return variant
-            # A tensor has moved, which a guard may care about.
-            if variant.recording.slots.is_any_lost():
-                variant.recording = None  # Its guards keep the lost home, for the next to see.
-                variant.phase.set_has_graph(False)
+    def _select(self, call: Call, verifies: bool) -> Variant:
+        if self._ranks.groups:
+            return choose(self._ranks, self._variants, call, self._counts.calls, verifies)
+        return self._variants.select(call, self._counts.calls)
+
+    def _join(self, groups: list[Any]) -> None:
+        for group in self._ranks.join(groups):
+            release_before_the_end(group, self._leave)
+            self._forget_variants()  # Their serial numbers were not agreed with this group.
+
+    def _leave(self, group: Any) -> None:
+        """It does not wait for the device, which may be waiting for a rank that has ended."""
+        self._ranks.groups.remove(group)
+        self._forget_variants()
+        if self._device is not None:
+            self._device.destroy_graphs()
 
     def _warm_up(self, device: Device, call: Call, variant: Variant) -> Any:
         is_watched = variant.phase.watches_warm_up() and not variant.is_cold
         variant.watch = (variant.watch or device.new_watch()) if is_watched else None
-        result, seen = warm_up(device, self._function, call, not variant.is_cold, variant.watch)
+        is_traced, variants = not variant.is_cold, self._variants
+        result, seen = warm_up(device, self._function, call, is_traced, variant.watch, self._join)
         self._counts.eager_runs += 1
         self._optimizers.update(seen.optimizers)
         seen.optimizers.clear()
@@ -247,27 +264,28 @@ class Step(Generic[P, R]):
             variant.earlier, variant.seen, variant.guards = variant.seen, seen, seen.guards
             variant.phase.count_warm_up()
         else:
-            self._variants.start_again(variant)
+            variants.start_again(variant)
         return result
 
-    def _capture(self, device: Device, call: Call, variant: Variant) -> None:
-        began, seen = time.perf_counter(), variant.seen
-        changes = compare(variant.earlier.log, seen.log)
-        if seen.waits:  # Work may follow from what was read, and a capture may skip both.
-            changes = [change for change in changes if change.rule != "changing-work"]
-        findings = [*seen.findings, *changes]
-        if not findings and variant.watch is not None:
-            findings = variant.watch.findings()
-        if findings:
-            raise Refusal(*findings, *seen.own_waits())
-        device.release_cached_memory()
+    @contextmanager
+    def _capturing(self, device: Device, variant: Variant, action: str) -> Iterator[None]:
+        for module in variant.seen.ddps:
+            ddp.settle(module)
         try:
-            recording = capture(device, self._function, call, seen)
-        except Refusal as refusal:
-            raise Refusal(*refusal.findings, *seen.waits_from(refusal.findings[-1])) from None
-        guards = recording.effects.guards()
-        if failure := guards.first_failure():
-            raise Refusal(changed_by_body(*failure, failure[0].read()))
+            with self._ranks.together(action):
+                yield
+        except BaseException:
+            for module in variant.seen.ddps:
+                ddp.renew(module, device)
+            raise
+
+    def _capture(self, device: Device, call: Call, variant: Variant) -> None:
+        began = time.perf_counter()
+        with self._ranks.together("has warmed up"):
+            judge(variant.earlier, variant.seen, variant.watch, bool(self._ranks.groups))
+        device.release_cached_memory()
+        with self._capturing(device, variant, "captures"):
+            recording, guards = capture(device, self._function, call, variant.seen)
         variant.recording, variant.guards, variant.watch = recording, guards, None
         variant.phase.set_has_graph(True)
         variant.phase.pass_audit(self._counts.calls, True)
@@ -276,18 +294,19 @@ class Step(Generic[P, R]):
         self._counts.capture_seconds = time.perf_counter() - began
 
     def _audit(self, device: Device, call: Call, variant: Variant, recording: Recording) -> None:
-        findings, is_same = audit(device, self._function, call, recording)
         self._counts.audits += 1
-        if not findings:
-            variant.phase.pass_audit(self._counts.calls, is_same)
-            return
-        variant.phase.fail_audit()
-        last = variant.phase.last_verified()
-        headline = (
-            f"'{self._name}' has drifted from its graph, which was last verified at call {last}; "
-            "the calls since may be wrong"
-        )
-        raise DriftError(*describe(headline, findings), last)
+        try:
+            with self._capturing(device, variant, "audits"):
+                is_same = audit(device, self._function, call, recording)
+        except Refusal as refusal:
+            variant.phase.fail_audit()
+            last = variant.phase.last_verified()
+            headline = (
+                f"'{self._name}' has drifted from its graph, which was last verified at call "
+                f"{last}; the calls since may be wrong"
+            )
+            raise DriftError(*describe(headline, refusal.findings), last) from None
+        variant.phase.pass_audit(self._counts.calls, is_same)
 
     def _replay(self, call: Call, variant: Variant, recording: Recording) -> Any:
         try:

@@ -25,6 +25,12 @@ def address_of(tensor: Tensor) -> int:
     return int(tensor.data_ptr()) if has_own else 0
 
 
+def is_unbacked(tensor: Tensor) -> bool:
+    """Whether its storage has been resized to nothing."""
+    has_elements = torch._C._has_storage(tensor) and tensor.numel() > 0
+    return has_elements and tensor.untyped_storage().nbytes() == 0
+
+
 def version_of(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 

@@ -2,10 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable
+from itertools import islice
 from typing import Any
 
 from torch import Tensor
 
+from .._native import core
 from .arguments import Call
 from .device import Watch
 from .findings import Finding, Refusal, here
@@ -22,7 +24,8 @@ _CALLS_THAT_PAY_FOR_A_CAPTURE = 32
 
 
 class Variant:
-    def __init__(self, call: Call, phase: Any, number: int, is_cold: bool) -> None:
+    def __init__(self, call: Call, phase: Any, number: int, serial: int, is_cold: bool) -> None:
+        self.serial = serial
         self.signature = call.signature
         self.description = call.describe()
         self._objects = call.objects
@@ -35,6 +38,23 @@ class Variant:
         self.earlier = Observation()
         self.watch: Watch | None = None
         self.recording: Recording | None = None
+        self.needs_warm_up = False
+        """Because another rank does."""
+
+    def next_phase(self) -> Any:
+        return core().Phase.warm_up if self.needs_warm_up else self.phase.next()
+
+    def drop_graph(self) -> None:
+        self.recording = None
+        self.phase.set_has_graph(False)
+
+    def vacate(self) -> bool:
+        """Frees what a replay overwrites. Returns whether a tensor moved, which guards may see."""
+        if self.recording is None or not self.recording.slots.vacate():
+            return False
+        if self.recording.slots.is_any_lost():
+            self.drop_graph()  # Its guards keep the lost home, for the next to see.
+        return True
 
 
 def _other_arguments(before: Variant, call: Call) -> Finding:
@@ -64,8 +84,19 @@ def _other_state(before: Variant, failure: Failure) -> Finding:
     )
 
 
+def _other_rank() -> Finding:
+    return Finding(
+        "changing-work",
+        "the combination of the ranks' arguments and states keeps changing",
+        "all ranks must replay the same capture, so each combination needs its own",
+        "give all ranks the same shapes in a call, or raise max_variants",
+        here(),
+    )
+
+
 class Variants:
     def __init__(self, most: int, new_phase: Callable[[], Any]) -> None:
+        self.next_serial = 0
         self._most = most
         self._new_phase = new_phase
         self._by_signature: dict[Hashable, list[Variant]] = {}
@@ -78,34 +109,48 @@ class Variants:
     def all(self) -> list[Variant]:
         return [variant for alike in self._by_signature.values() for variant in alike]
 
+    def fitting(self, call: Call, most: int | None = None) -> list[Variant]:
+        """Latest first. Those that have a graph are ready to be replayed."""
+        while True:
+            alike = self._by_signature.get(call.signature, ())
+            found = list(islice((v for v in alike if v.guards.first_failure() is None), most))
+            if not any(variant.vacate() for variant in found):
+                return found
+
     def select(self, call: Call, number: int) -> Variant:
-        """Raises Refusal if it would take yet another, and they do not last."""
-        alike = self._by_signature.get(call.signature, [])
-        cause: tuple[Variant, Failure] | None = None
-        for index, variant in enumerate(alike):
-            failure = variant.guards.first_failure()
-            if failure is None:
-                alike.insert(0, alike.pop(index))
-                break
-            cause = cause or (variant, failure)
-        else:
-            finding = _other_state(*cause) if cause else None
-            variant = self._add(call, number, finding, is_cold=not alike)
+        found = self.fitting(call, most=1)
+        return self.use(found[0], number) if found else self.add(call, number)
+
+    def use(self, variant: Variant, number: int) -> Variant:
+        alike = self._by_signature[variant.signature]
+        alike.insert(0, alike.pop(alike.index(variant)))
         variant.last_call, self.last = number, variant
         return variant
 
-    def _add(self, call: Call, number: int, cause: Finding | None, is_cold: bool) -> Variant:
+    def add(self, call: Call, number: int) -> Variant:
+        """Raises Refusal if variants do not last."""
+        is_cold = call.signature not in self._by_signature
         if self.last is not None:
-            cause = cause or _other_arguments(self.last, call)
+            cause = self._cause(self.last, call)
             if self._is_churning(number):
                 raise Refusal(cause, *self.last.seen.findings, *self.last.seen.own_waits())
             self.causes.append(cause.message.replace("keeps changing", "changed"))
         if len(self.all()) >= self._most:
             self.drop(min(self.all(), key=lambda variant: variant.last_call))
         self._births.append(number)
-        variant = Variant(call, self._new_phase(), number, is_cold)
-        self._by_signature.setdefault(call.signature, []).insert(0, variant)
-        return variant
+        variant = Variant(call, self._new_phase(), number, self.next_serial, is_cold)
+        self.next_serial += 1
+        self._by_signature.setdefault(call.signature, []).append(variant)
+        return self.use(variant, number)
+
+    def _cause(self, last: Variant, call: Call) -> Finding:
+        alike = self._by_signature.get(call.signature)
+        if not alike:
+            return _other_arguments(last, call)
+        failures = [variant.guards.first_failure() for variant in alike]
+        return (
+            _other_state(alike[0], failures[0]) if failures[0] and all(failures) else _other_rank()
+        )
 
     def _is_churning(self, number: int) -> bool:
         births, row = self._births, self._in_a_row
@@ -115,7 +160,9 @@ class Variants:
         return is_full and number - births[0] < len(births) * _CALLS_THAT_PAY_FOR_A_CAPTURE
 
     def start_again(self, variant: Variant) -> None:
-        """After a call in which an optimizer had yet to make its state."""
+        """After a call that did work once, as an optimizer makes its state."""
+        alike = self._by_signature[variant.signature]
+        alike.append(alike.pop(alike.index(variant)))  # With no guards, it would hide the others.
         variant.phase, variant.guards, variant.watch = self._new_phase(), Guards([]), None
 
     def drop(self, variant: Variant) -> None:

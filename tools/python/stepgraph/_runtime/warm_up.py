@@ -10,13 +10,14 @@ from torch import Tensor
 from .arguments import Call, edits_of
 from .body_run import BodyRun
 from .device import Device, Watch
-from .findings import Finding, here, is_users, site_of
+from .findings import Finding, Refusal, here, is_users, site_of
 from .nesting import map_leaves, refill
+from .ranks.groups import is_distributed
 from .state.effects import sort_effects
 from .state.guards import Guards
 from .state.reads import Reads
 from .state.slots import Slot
-from .work.log import Operation
+from .work.log import Operation, compare
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Observation:
     findings: list[Finding] = field(default_factory=list)
     waits: list[Finding] = field(default_factory=list)
     optimizers: list[torch.optim.Optimizer] = field(default_factory=list)
+    ddps: list[Any] = field(default_factory=list)
     is_settled: bool = True
 
     def own_waits(self) -> list[Finding]:
@@ -62,7 +64,8 @@ def _observe(run: BodyRun, reads: Reads, device: Device, call: Call) -> Observat
     effects = sort_effects(reads, device.device)
     seen = Observation(effects.guards(), effects.slots, {}, effects.changes, run.operators.log)
     seen.generators = list(run.operators.generators.values())
-    seen.findings = [*effects.findings, *run.operators.findings]
+    seen.findings = [*effects.findings, *run.operators.findings, *run.wrappers.findings()]
+    seen.ddps = list(run.wrappers.ddps)
     seen.waits = run.operators.waits
     for slot, tensor in effects.born.items():
         seen.born[slot] = torch.empty_strided(
@@ -84,13 +87,20 @@ def _observe(run: BodyRun, reads: Reads, device: Device, call: Call) -> Observat
 
 
 def warm_up(
-    device: Device, function: Callable[..., Any], call: Call, is_traced: bool, watch: Watch | None
+    device: Device,
+    function: Callable[..., Any],
+    call: Call,
+    is_traced: bool,
+    watch: Watch | None,
+    on_groups: Callable[[list[Any]], None],
 ) -> tuple[Any, Observation]:
+    """`on_groups` is given the process groups that it used, also if it raises."""
     reads = Reads(device.device, call.tensors) if is_traced else None
     copies: list[tuple[Any, Any]] = []
     args, kwargs = call.rebuilt(call.tensors, copies)
     edits = edits_of(copies)
-    run = BodyRun(device, call.tensors, reads, watch=watch)
+    # All ranks must learn of a group in the same call, whether or not they trace it.
+    run = BodyRun(device, call.tensors, reads, set() if is_distributed() else None, watch=watch)
     try:
         with device.warming(watch):
             result = run.call(function, args, kwargs)
@@ -99,5 +109,20 @@ def warm_up(
         for index, items in edits():
             refill(copies[index][0], items)
         run.finish()
-    seen.is_settled, seen.optimizers = run.repairs.is_settled, run.repairs.optimizers
+        on_groups(run.operators.groups)
+    seen.is_settled = run.repairs.is_settled and run.wrappers.is_settled
+    seen.optimizers = run.repairs.optimizers
     return own_results(result), seen
+
+
+def judge(earlier: Observation, seen: Observation, watch: Watch | None, has_ranks: bool) -> None:
+    """Raises Refusal if the last two calls show that a capture would be wrong."""
+    changes = compare(earlier.log, seen.log)
+    if seen.waits:  # Work may follow from what was read, and a capture may skip both.
+        changes = [change for change in changes if change.rule != "changing-work"]
+    findings = [*seen.findings, *changes]
+    if not findings and watch is not None:
+        findings = watch.findings()
+    # A rank that left its capture early could leave NCCL waiting for it in another's.
+    if findings or (has_ranks and seen.own_waits()):
+        raise Refusal(*findings, *seen.own_waits())

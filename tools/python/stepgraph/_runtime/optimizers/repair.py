@@ -13,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ..findings import Finding, Refusal, here
 from ..host_parts import replaced, running
+from ..shards import is_laid_out_like, local
 from ..state.reads import Reads
 from ..tensors import inner_tensors
 from . import kernels
@@ -34,6 +35,13 @@ def _formula_of(function: Any) -> Formula | None:
 
 def _with_gradients(group: dict[str, Any]) -> list[Tensor]:
     return [parameter for parameter in group["params"] if parameter.grad is not None]
+
+
+def _is_plain_here(parameter: Tensor, formula: Formula) -> bool:
+    """Whether this rank can update its part of it as an ordinary tensor."""
+    part = local(parameter)
+    is_alike = formula.is_elementwise and is_laid_out_like(parameter.grad, parameter)
+    return next(inner_tensors(part)) is part and (part is parameter or is_alike)
 
 
 def _has_state(optimizer: Optimizer, formula: Formula) -> bool:
@@ -108,18 +116,18 @@ class Repairs:
             scope.callback(setattr, cells["func"], "cell_contents", original)
             cells["func"].cell_contents = step
 
-    def _is_covered(self, optimizer: Optimizer) -> bool:
+    def _is_covered(self, optimizer: Optimizer, formula: Formula) -> bool:
         return not optimizer.defaults.get("differentiable") and all(
             parameter.device == self._device
             and parameter.grad.layout is torch.strided  # type: ignore[union-attr]
-            and next(inner_tensors(parameter)) is parameter
+            and _is_plain_here(parameter, formula)
             for group in optimizer.param_groups
             for parameter in _with_gradients(group)
         )
 
     def _scaled_step(self, original: Any, optimizer: Any, state: Any, *args: Any, **kw: Any) -> Any:
         formula = _formula_of(type(optimizer).step) if isinstance(optimizer, Optimizer) else None
-        if not self._is_own_thread() or formula is None or not self._is_covered(optimizer):
+        if not self._is_own_thread() or formula is None or not self._is_covered(optimizer, formula):
             return original(optimizer, state, *args, **kw)
         if not _has_state(optimizer, formula):
             self._unsettle(optimizer)
@@ -144,7 +152,7 @@ class Repairs:
             return original(optimizer, closure)
         with torch.enable_grad():
             loss = closure() if closure is not None else None
-        if not self._is_covered(optimizer):
+        if not self._is_covered(optimizer, formula):
             original(optimizer)
             return loss
         with self._unseen():
@@ -198,8 +206,8 @@ class Repairs:
         state = optimizer.state.get(parameter, {})
         with torch._C._DisableTorchDispatch():
             placement_of(optimizer).move_counts(state, self._device)
-        tensors = {key: value for key, value in state.items() if isinstance(value, Tensor)}
-        return Item(parameter, parameter.grad, tensors)
+        tensors = {key: local(value) for key, value in state.items() if isinstance(value, Tensor)}
+        return Item(local(parameter), local(parameter.grad), tensors)
 
     def _numbers(self, optimizer: Optimizer, index: int, key: str, dtype: torch.dtype) -> Any:
         group = optimizer.param_groups[index]

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ..findings import Finding, is_users, site_of
 from ..nesting import is_plain
-from ..tensors import address_of, form_of, inner_tensors, storage_key, version_of
+from ..tensors import address_of, form_of, inner_tensors, is_unbacked, storage_key, version_of
 from .guards import Guards
-from .places import MISSING, Place, show
+from .places import MISSING, Place, element, show
 from .reads import Reads, SeenTensor
 from .slots import UNCHANGED, Slot, has_home, is_gradient, slot_for
 
@@ -62,6 +62,7 @@ class Effects:
     """The guards on what the body read after a host part."""
     tensors: list[SeenTensor] = field(default_factory=list)
     storages: list[Any] = field(default_factory=list)
+    unbacked: list[Any] = field(default_factory=list)
 
     def guards(self) -> Guards:
         on_slots = [
@@ -69,6 +70,16 @@ class Effects:
             for slot in self.slots
         ]
         return Guards([*self.guarded, *on_slots])
+
+    def restore(self) -> None:
+        """After an untraced run that began with the guards holding, even if it stopped halfway."""
+        for storage in self.unbacked:
+            storage.resize_(0)
+        for place, value in self.guarded:
+            if place.getter is len and type(place.owner) is list:
+                del place.owner[value:]
+            elif place.is_writable and place.getter is not element and not place.holds(value):
+                place.write(value)
 
     def pin(self, slot: Slot) -> None:
         """Makes its first value ordinary state, which a graph uses where it lies."""
@@ -152,13 +163,14 @@ def _guard_tensor(effects: Effects, seen: SeenTensor) -> None:
         guard(_hooks, seen.tensor, "the hooks on {}")
     for inner in inner_tensors(seen.tensor):
         if torch._C._has_storage(inner):
-            effects.storages.append(inner.untyped_storage())  # A graph must never outlive it.
+            if not is_unbacked(inner):  # A graph must never outlive it.
+                effects.storages.append(inner.untyped_storage())
             for name, probe in _OF_MEMORY.items():
                 guard(probe, inner, name)
 
 
 def sort_effects(reads: Reads, device: torch.device) -> Effects:
-    effects = Effects(findings=list(reads.findings))
+    effects = Effects(findings=list(reads.findings), unbacked=list(reads.unbacked.values()))
     in_slots, in_guards = set(), set()
     for identity, (place, first) in reads.places.items():
         is_idle = is_gradient(place) and not reads.touches_gradients and place.holds(first)

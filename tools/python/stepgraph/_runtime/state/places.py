@@ -11,6 +11,7 @@ import torch
 
 from ..findings import Frames
 from ..nesting import is_plain, plain_key
+from ..shards import local_gradient, set_local_gradient
 
 
 class _Missing:
@@ -43,6 +44,7 @@ def cell_value(cell: CellType) -> Any:
 _WRITERS: dict[Any, tuple[Callable[[Any, Any, Any], None], Callable[[Any, Any], None]]] = {
     dict.get: (operator.setitem, operator.delitem),
     getattr: (setattr, delattr),
+    local_gradient: (set_local_gradient, delattr),
     element: (operator.setitem, operator.delitem),
     member: (lambda owner, key, value: key.__set__(owner, value), lambda o, key: key.__delete__(o)),
 }

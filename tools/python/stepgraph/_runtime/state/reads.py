@@ -13,7 +13,8 @@ from torch import Tensor
 
 from ..findings import Finding, Frames, frames_of
 from ..nesting import is_plain
-from ..tensors import address_of, contents_of, inner_tensors, storage_key, version_of
+from ..shards import is_sharded, local_gradient
+from ..tensors import address_of, contents_of, inner_tensors, is_unbacked, storage_key, version_of
 from . import settings
 from .census import Census
 from .places import MISSING, Place, element, member
@@ -90,6 +91,8 @@ class Reads:
         self.tensors: dict[int, SeenTensor] = {}
         self.storages: set[int] = set()
         """Those of the lasting tensors."""
+        self.unbacked: dict[int, torch.UntypedStorage] = {}
+        """Those that had no memory at first. FSDP2 gives them some for a while, as temporaries."""
         self.late: set[Any] | None = None
         """Once a host part has run: the places that were touched since."""
         self.findings: list[Finding] = []
@@ -159,16 +162,23 @@ class Reads:
     def _tensor(self, tensor: Tensor, name: str) -> None:
         if id(tensor) in self.tensors or torch.nn.parameter.is_lazy(tensor):
             return
-        self.tensors[id(tensor)] = SeenTensor.of(tensor, name, frames_of(self.frame))
+        seen = SeenTensor.of(tensor, name, frames_of(self.frame))
         for inner in inner_tensors(tensor):
+            if storage_key(inner) not in self.storages and is_unbacked(inner):
+                self.unbacked[storage_key(inner)] = inner.untyped_storage()
+            if storage_key(inner) in self.unbacked:
+                seen = seen._replace(address=0)
+                continue
             self.storages.add(storage_key(inner))
             if inner.device.type == "cpu" != self._device.type and inner.layout is torch.strided:
                 is_small = inner.nbytes <= _MOST_BYTES
                 self.probe(
                     contents_of if is_small else version_of, inner, f"the contents of {name}"
                 )
+        self.tensors[id(tensor)] = seen
         if tensor.requires_grad and tensor.is_leaf:
-            self._note(getattr, tensor, "grad", f"{name}.grad")
+            getter = local_gradient if is_sharded(tensor) else getattr
+            self._note(getter, tensor, "grad", f"{name}.grad")
 
     def attribute(self, owner: Any, key: str, name: str, must_exist: bool = False) -> Any:
         """Looks `key` up as Python would, but runs no code."""
@@ -215,6 +225,9 @@ class Reads:
             return dict.get(owner, key, MISSING)
         if type(owner) in (list, deque, tuple) and type(key) is int and -len(owner) <= key:
             if key < len(owner):
+                if id(owner) in self._walked:  # An item that has no place yet is the run's own.
+                    self.contents(owner, name)
+                    return owner[key]
                 is_place = self.is_lasting(owner) and type(owner) is not tuple
                 return self._note(element, owner, key, name) if is_place else owner[key]
         self.contents(owner, name)
@@ -250,7 +263,7 @@ class Reads:
             for key in list(dict.keys(value)):
                 self.entry(value, key, f"{name}[{key!r}]" if is_plain(key) else f"{name}[...]")
         else:
-            for index in range(len(value)):
+            for index in range(min(len(value), self.places[len, id(value), None][1])):
                 item = self._note(element, value, index, f"{name}[{index}]")
                 if is_a(item, (list, numpy.ndarray)):
                     self.contents(item, f"{name}[{index}]")
@@ -277,6 +290,8 @@ class Reads:
 
     def undo(self) -> None:
         """Puts back every place that can be written."""
+        for storage in self.unbacked.values():
+            storage.resize_(0)
         for place, first, _ in self.changes():
             if place.is_writable and place.getter is not element:
                 place.write(first)

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..shards import local_gradient
 from ..tensors import blank_like, form_of, ordinary_tensors
 from .places import MISSING, Place, are_same
 
@@ -23,7 +24,8 @@ _places_with_homes: "weakref.WeakValueDictionary[Hashable, Home]" = weakref.Weak
 
 
 def is_gradient(place: Place) -> bool:
-    return place.getter is getattr and place.key == "grad" and isinstance(place.owner, Tensor)
+    is_attribute = place.getter in (getattr, local_gradient)
+    return is_attribute and place.key == "grad" and isinstance(place.owner, Tensor)
 
 
 def has_home(place: Place) -> bool:
@@ -108,6 +110,10 @@ def _references(as_gradient: bool | None) -> int:
         return home.references()
 
 
+def _binding(place: Place) -> int:
+    return _references(place.getter is getattr and is_gradient(place)) - _references(None)
+
+
 UNCHANGED: Any = object()
 
 
@@ -156,7 +162,7 @@ class Slots:
 
     def __init__(self, slots: list[Slot]) -> None:
         self.all = slots
-        self._bindings = [_references(is_gradient(s.place)) - _references(None) for s in slots]
+        self._bindings = [_binding(slot.place) for slot in slots]
 
     def vacate(self) -> bool:
         """Frees the homes that a replay overwrites. Returns whether that changed any tensor."""
@@ -167,6 +173,8 @@ class Slots:
                 is_changed |= entry.vacate(0) or entry.is_lost
             if home is not None:
                 is_bound = home.holds(slot.place.read())
+                if is_bound and slot.place.getter is local_gradient:
+                    slot.place.write(home.tensor)  # Whoever holds the old DTensor now counts.
                 is_changed |= home.vacate(binding if is_bound else 0) or home.is_lost
         return is_changed
 

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ..device import Device, Graph
 from ..findings import Finding, Refusal, here
 from ..nesting import is_plain, tensors_of
+from ..ranks.groups import group_of, why_not_capturable
 from ..state.effects import CHANGE_HELP
 from ..state.reads import Reads
 from ..tensors import address_of, blank_like, storage_key
@@ -23,7 +24,7 @@ aten = torch.ops.aten
 _UPLOADING = (aten._to_copy, aten.copy_, aten.index, *host_reads.PUTS)
 # In inference mode these arrive whole, and would hide a copy or a read.
 _COMPOSITE = (aten.to, aten.type_as, aten.item, aten.is_nonzero)
-_COLLECTIVE = ("c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd")
+_FAKE = torch._C._TorchDispatchModeKey.FAKE
 
 
 @cache
@@ -31,15 +32,14 @@ def _parameters(operator: Any) -> tuple[list[str], set[str]]:
     """The names of all, and of those that it writes."""
     arguments = operator._schema.arguments
     written = {a.name for a in arguments if a.alias_info is not None and a.alias_info.is_write}
-    return [argument.name for argument in arguments], written
+    names = [argument.name for argument in arguments]
+    return names, set(names) if operator.namespace == "c10d" else written  # Those declare none.
 
 
 def _named(names: list[str], args: Any, kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in (*zip(names, args, strict=False), *kwargs.items()):
-        if isinstance(value, (list, tuple)):
-            yield from ((name, item) for item in value)
-        else:
-            yield name, value
+        for item in value if isinstance(value, (list, tuple)) else (value,):
+            yield from ((name, x) for x in (item if isinstance(item, list) else (item,)))
 
 
 def _replace(value: Any, convert: Callable[[Tensor], Tensor]) -> Any:
@@ -72,6 +72,7 @@ class Operators(TorchDispatchMode):
         self.used: set[int] = set()
         self.written: set[int] = set()
         self.generators: dict[int, torch.Generator] = {}
+        self.groups: list[Any] = []
         self.constants: list[Tensor] = []
         self.ran_backward = False
         self.findings: list[Finding] = []
@@ -108,7 +109,8 @@ class Operators(TorchDispatchMode):
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if not isinstance(operator, torch._ops.OpOverload):
+        is_fake = torch._C._get_dispatch_mode(_FAKE) is not None  # DTensor works out shapes so.
+        if is_fake or not isinstance(operator, torch._ops.OpOverload):
             return operator(*args, **kwargs)
         if any(hasattr(kind, "__tensor_flatten__") for kind in types):
             return NotImplemented  # The subclass goes first, and its own operators come here.
@@ -121,6 +123,8 @@ class Operators(TorchDispatchMode):
         tensors = [value for _, value in arguments if isinstance(value, Tensor)]
         written = [v for name, v in arguments if name in written_names and isinstance(v, Tensor)]
         self._see(operator, arguments, tensors, written)
+        if (group := group_of(operator, arguments)) is not None:
+            self._collective(operator, group, tensors)
         target = kwargs.get("device")
         kinds = {tensor.device.type for tensor in tensors} | {target.type if target else "cpu"}
         if self._device.device.type not in kinds or not (tensors or target):
@@ -155,6 +159,13 @@ class Operators(TorchDispatchMode):
         if self._graph is not None:
             raise Refusal(*self.findings)
 
+    def _collective(self, operator: Any, group: Any, tensors: list[Tensor]) -> None:
+        self.groups += [] if group in self.groups else [group]
+        if why_not := why_not_capturable(operator, group, tensors, self._device):
+            message = f"a graph cannot hold this {operator.overloadpacket.__name__.strip('_')}"
+            fix = "move it out of the step, or into a function that is marked with stepgraph.eager"
+            self._refuse(Finding("outside-dependency", message, why_not, fix, here()))
+
     def _on_host(self, operator: Any, args: Any, kwargs: Any, tensors: Any, written: Any) -> Any:
         if any(storage_key(tensor) in self._lasting for tensor in written):
             message = "the step changes a tensor on the host"
@@ -173,11 +184,6 @@ class Operators(TorchDispatchMode):
     def _check(self, operator: Any, args: Any, kwargs: Any, tensors: Any, written: Any) -> None:
         device, target = self._device.device, kwargs.get("device")
         places = {tensor.device for tensor in tensors} | {target or device}
-        if operator.namespace in _COLLECTIVE:
-            message = f"the step communicates with other ranks ({operator.name()})"
-            consequence = "ranks would have to agree on each capture, which a Step does not arrange"
-            fix = "keep the collective outside the step"
-            self._refuse(Finding("outside-dependency", message, consequence, fix, here()))
         if any(p.type == device.type and p.index not in (None, device.index) for p in places):
             message = f"{operator.overloadpacket.__name__} uses another device than {device}"
             consequence = "the step's graph holds the work of one device"
