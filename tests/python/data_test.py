@@ -288,3 +288,33 @@ def test_a_host_part_finds_what_the_body_has_assigned(clears):
         return [[step(batch(i)) for i in range(8)], seen]
 
     assert matches_eager(scenario).captures == 1
+
+
+def test_an_argument_keeps_its_class_and_attributes():
+    class Image(torch.Tensor):
+        pass
+
+    step = stepgraph.Step(lambda x: (x * x.scale * isinstance(x, Image)).as_subclass(torch.Tensor))
+    for i in range(10):
+        image = batch(i).as_subclass(Image)
+        image.scale = 1 + i // 5
+        assert torch.equal(step(image), batch(i) * image.scale)
+    assert step.report().replays == 4
+
+
+def test_running_statistics_that_are_arguments_are_written_back():
+    def scenario(wrap):
+        statistics = [torch.ones(6, device=DEVICE) for _ in range(2)]
+        step = wrap(lambda x, both: nn.functional.batch_norm(x, *both, training=True))
+        return [[step(batch(i), statistics) for i in range(7)], statistics]
+
+    matches_eager(scenario)
+
+
+def test_repeating_by_a_number_in_inference_mode():
+    def scenario(wrap):
+        step = wrap(lambda x: x.repeat_interleave(2, dim=1))
+        with torch.inference_mode():
+            return [step(batch(i)) for i in range(6)]
+
+    matches_eager(scenario)

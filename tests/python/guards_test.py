@@ -3,128 +3,18 @@
 import functools
 import gc
 import sys
-import threading
-from collections import deque
 from dataclasses import dataclass
-from types import SimpleNamespace
 
-import numpy
 import pytest
+import readers
 import torch
 from kit import DEVICE, batch, matches_eager, network, train_on
 from torch import nn
 
 import stepgraph
 
-SCALE = 1.0
 
-
-class Slotted:
-    __slots__ = ("scale",)
-
-
-class Settings:
-    shared = 1.0
-
-    def __init__(self):
-        self.inner = SimpleNamespace(scale=1.0)
-
-    @property
-    def through(self):
-        return self.inner
-
-
-def reading_a_global(monkeypatch):
-    monkeypatch.setattr(sys.modules[__name__], "SCALE", 1.0)
-    return lambda: SCALE, lambda: monkeypatch.setattr(sys.modules[__name__], "SCALE", 2.0)
-
-
-def reading_a_cell(_):
-    scale = 1.0
-
-    def change():
-        nonlocal scale
-        scale = 2.0
-
-    return lambda: sum(scale for _ in range(1)), change
-
-
-def reading_a_class(monkeypatch):
-    monkeypatch.setattr(Settings, "shared", 1.0)
-    made = Settings()
-    return lambda: made.shared, lambda: setattr(Settings, "shared", 2.0)
-
-
-def reading_a_shadowed_class_attribute(_):
-    made = Settings()
-    return lambda: made.shared, lambda: setattr(made, "shared", 2.0)
-
-
-def reading_a_property(_):
-    made = Settings()
-    return lambda: made.through.scale, lambda: setattr(made.inner, "scale", 2.0)
-
-
-def reading_a_slot(_):
-    made = Slotted()
-    made.scale = 1.0
-    return lambda: made.scale, lambda: setattr(made, "scale", 2.0)
-
-
-def reading_a_missing_attribute(_):
-    made = Settings()
-    return lambda: getattr(made, "late", 1.0), lambda: setattr(made, "late", 2.0)
-
-
-def reading_a_missing_key(_):
-    table = {}
-    return lambda: table.get("scale", 1.0), lambda: table.update(scale=2.0)
-
-
-def reading_a_computed_key(_):
-    table = {"a1": {"b": 1.0}}
-    return lambda: table["a" + str(1)]["b"], lambda: table["a1"].update(b=2.0)
-
-
-def reading_an_item_of_a_call(_):
-    items = [SimpleNamespace(scale=1.0)]
-    return lambda: next(iter(items)).scale, lambda: setattr(items[0], "scale", 2.0)
-
-
-def reading_a_deque(_):
-    items = deque([1.0], maxlen=1)
-    return lambda: sum(items), lambda: items.append(2.0)
-
-
-def reading_a_set(_):
-    flags = {"a"}
-    return lambda: 1.0 + ("b" in flags), lambda: (flags.clear(), flags.add("b"))
-
-
-def reading_an_array(_):
-    array = numpy.ones(2)
-    return lambda: float(array[0]), lambda: array.fill(2)
-
-
-def reading_through_a_partial(_):
-    made = SimpleNamespace(scale=1.0)
-    return functools.partial(lambda it: it.scale, made), lambda: setattr(made, "scale", 2.0)
-
-
-def reading_a_thread_local(_):
-    local = threading.local()
-    local.scale = 1.0
-    return lambda: local.scale, lambda: setattr(local, "scale", 2.0)
-
-
-def reading_the_environment(monkeypatch):
-    import os
-
-    monkeypatch.setenv("SCALE", "1")
-    return lambda: float(os.environ["SCALE"]), lambda: monkeypatch.setenv("SCALE", "2")
-
-
-@pytest.mark.parametrize("way", [v for k, v in list(globals().items()) if k.startswith("reading_")])
+@pytest.mark.parametrize("way", [v for k, v in vars(readers).items() if k.startswith("reading_")])
 def test_a_value_is_guarded_however_it_is_reached(way, monkeypatch):
     read, change = way(monkeypatch)
     step, x = stepgraph.Step(lambda x: x * read()), batch(0)
@@ -136,7 +26,7 @@ def test_a_value_is_guarded_however_it_is_reached(way, monkeypatch):
 
 
 def test_objects_that_the_collector_has_frozen_are_guarded():
-    read, change = reading_a_cell(None)
+    read, change = readers.reading_a_cell(None)
     step, x = stepgraph.Step(lambda x: x * read()), batch(0)
     gc.freeze()
     try:
@@ -160,6 +50,7 @@ CHANGES = {
     "new layer": lambda model: model.__setitem__(1, nn.ReLU()),
     "added layer": lambda model: model.append(nn.Tanh()),
     "patched forward": lambda model: setattr(model[1], "forward", torch.sin),
+    "new class": lambda model: setattr(model[1], "__class__", nn.Sigmoid),
     "loaded weights": lambda model: model.load_state_dict(network(nn.BatchNorm1d(12)).state_dict()),
 }
 
@@ -293,3 +184,60 @@ def test_a_debugger_gets_its_trace_function_back():
         assert sys.gettrace() is tracer
     finally:
         sys.settrace(before)
+
+
+def test_a_square_tensor_that_is_transposed_in_place_is_followed():
+    weights = batch(0, 6)
+    step = stepgraph.Step(lambda x: x @ weights)
+    for i in range(10):
+        if i == 5:
+            weights.t_()
+        torch.testing.assert_close(step(batch(i)), batch(i) @ weights)
+
+
+def test_two_steps_may_freeze_and_thaw_one_model():
+    def scenario(wrap):
+        maker, critic = network(), nn.Linear(3, 1).to(DEVICE)
+        optimizers = [torch.optim.SGD(it.parameters(), 0.1) for it in (maker, critic)]
+
+        def update(x, trains_critic):
+            critic.requires_grad_(trains_critic)
+            optimizers[trains_critic].zero_grad()
+            critic(maker(x)).square().mean().backward()
+            optimizers[trains_critic].step()
+
+        steps = [wrap(functools.partial(update, trains_critic=it)) for it in (False, True)]
+        for i in range(18):
+            steps[i % 2](batch(i))
+        return [maker, critic, critic.weight.requires_grad]
+
+    matches_eager(scenario)
+
+
+def test_compiled_code_is_followed_into_properties_methods_and_callables():
+    class Factor:
+        first = second = third = 1.0
+
+        @property
+        def through(self):
+            return self.first
+
+        def apply(self, x):
+            return x * self.second
+
+        def __call__(self, x):
+            return x * self.third
+
+    factors = [Factor()]
+
+    def function(x):
+        for factor in factors:
+            x = factor(factor.apply(x)) * factor.through
+        return x
+
+    step = stepgraph.Step(torch.compile(function, backend="eager", dynamic=False))
+    for name in ("unread", "first", "second", "third"):
+        setattr(factors[0], name, 2.0)
+        for i in range(4):
+            assert torch.equal(step(batch(i)), function(batch(i)))
+    assert step.report().replays == 4

@@ -80,3 +80,12 @@ COUNT = torch.zeros(())
 def test_host_work_that_cannot_be_repeated_is_refused(body, words):
     step = stepgraph.Step(body, max_variants=2)
     assert words in str(refusal(step, lambda i: (torch.arange(4.0) * i,)))
+
+
+def test_a_tensor_that_a_host_part_was_given_cannot_be_uploaded():
+    @stepgraph.eager
+    def augment(x):
+        x.add_(1)
+
+    step = stepgraph.Step(lambda x: (augment(x), x.to("meta")))
+    assert "a host part was given" in str(refusal(step, lambda i: (numbers(i),)))

@@ -271,3 +271,22 @@ def test_another_optimizer_is_captured_until_a_value_keeps_changing():
 
     step = stepgraph.Step(step.__wrapped__, max_variants=2)
     assert "['lr'] keeps changing" in refusal(step, arguments).hazards[0].message
+
+
+def test_a_rate_that_is_set_between_two_updates():
+    def scenario(wrap):
+        model = network()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+        @wrap
+        def step(x):
+            train_on(model, optimizer, x)
+            optimizer.param_groups[0]["lr"] = 0.01
+            train_on(model, optimizer, x.flip(0))
+            optimizer.param_groups[0]["lr"] = 0.1
+
+        for i in range(10):
+            step(batch(i))
+        return model
+
+    assert matches_eager(scenario, audit_every=4).audits > 0

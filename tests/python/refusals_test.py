@@ -20,11 +20,32 @@ def hazards():
     logger = logging.Logger("test")
     logger.addHandler(logging.StreamHandler())
 
+    add, weight = [].append, torch.ones((), device=DEVICE, requires_grad=True)
+    start = (generator := torch.Generator(DEVICE)).get_state()
+
     def counter(x):
         state.count += 1
 
     def growing_list(x):
         state.log.append(x.sum())
+
+    def bound_method(x):
+        add(x.sum())
+
+    def counter_in_a_default(x, counts={"seen": 0}):  # noqa: B006
+        counts["seen"] += 1
+
+    def one_tensor_twice(x):
+        state.first = state.second = x + 1
+
+    def new_leaf(x):
+        state.leaf = (x + 1).requires_grad_()
+
+    def unused_graph(x):
+        state.made, _ = x * weight, (x * weight).sum().backward()
+
+    def rewinding(x):
+        generator.set_state(start)
 
     def new_tuple(x):
         state.pair = (x + 1, x + 2)
@@ -62,6 +83,12 @@ def hazards():
     return {
         counter: "changes state.count",
         growing_list: "changes the length of state.log",
+        bound_method: "changes the length of what add holds",
+        counter_in_a_default: "changes counts['seen']",
+        one_tensor_twice: "changes state.second",
+        new_leaf: "changes state.leaf",
+        unused_graph: "changes state.made",
+        rewinding: "calls generator.set_state",
         new_tuple: "changes state.pair",
         python_draw: "changes Python's random state",
         numpy_draw: "changes NumPy's random state",
@@ -155,6 +182,61 @@ def test_a_capture_that_fails_leaves_everything_sound(kind):
         return [model, optimizer, schedule.last_epoch, state.mode]
 
     matches_eager(scenario, replays=0)
+
+
+def test_a_capture_that_stops_halfway_puts_back_what_was_switched():
+    def scenario(wrap):
+        model, scaler = network(), torch.amp.GradScaler(DEVICE)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+        @wrap
+        def step(x):
+            optimizer.zero_grad()
+            scaler.scale(loss := model(x).square().mean()).backward()
+            scaler.step(optimizer)
+            memory = model[0].bias.data
+            model[0].bias.data = memory + 1
+            model[2].requires_grad_(False)
+            torch.set_grad_enabled(False)
+            if torch.cuda.is_current_stream_capturing():
+                loss.item()
+            torch.set_grad_enabled(True)
+            model[2].requires_grad_(True)
+            model[0].bias.data = memory
+            scaler.update()
+
+        for i in range(8):
+            step(batch(i))
+        return model
+
+    with pytest.warns(UserWarning, match="loss.item"):
+        matches_eager(scenario, replays=0, on_hazard="eager")
+
+
+def test_a_gradient_that_gets_new_memory_is_refused():
+    weight = torch.ones(6, device=DEVICE, requires_grad=True)
+
+    @stepgraph.Step
+    def step(x):
+        (x * weight).sum().backward()
+        weight.grad.data = weight.grad.data.clamp(-1, 1)
+
+    assert "changes the memory of" in str(refusal(step))
+
+
+def test_an_argument_that_a_copy_cannot_stand_for_is_refused():
+    assert "shape of an argument" in str(refusal(stepgraph.Step(lambda x: x.unsqueeze_(0))))
+    norm = torch.nn.BatchNorm1d(6, affine=False).to(DEVICE)
+    step = stepgraph.Step(lambda x, mean: norm(x) + mean)
+    assert "shares its memory" in str(refusal(step, lambda i: (batch(i), norm.running_mean)))
+    state = SimpleNamespace(last=batch(0))
+
+    def both_ways(x, passed):
+        state.last = x + 1
+        return passed.last
+
+    error = refusal(stepgraph.Step(both_ways), lambda i: (batch(i), state))
+    assert "also has through an argument" in str(error)
 
 
 def test_falling_back_warns_once_and_stays_right():

@@ -85,6 +85,8 @@ class Tape(TorchDispatchMode):
 
     def resize(self, storage, size):
         """What is freed during a capture stays the graph's."""
+        if storage.device.type != "cpu":
+            return torch._C.StorageBase.resize_(storage, size)
         self.born.add(storage._cdata)
         self.saved.pop(storage._cdata, None)
         if block := self.blocks.pop((storage._cdata, storage.data_ptr()), None):

@@ -29,10 +29,11 @@ def alone(operator, args, kwargs):
 
 def blocking(operator, args, kwargs):
     result = operator(*args, **kwargs)
-    for leaf in result if operator.namespace == "c10d" and type(result) is tuple else ():
+    is_collective = "c10d" in getattr(operator, "namespace", "")
+    for leaf in result if is_collective and type(result) is tuple else ():
         if isinstance(leaf, torch.ScriptObject):
             dist.Work.unbox(leaf).wait()
-    if any(argument.name == "group_name" for argument in operator._schema.arguments):
+    if is_collective and any(it.name == "group_name" for it in operator._schema.arguments):
         tree_map_only(torch.Tensor, torch.ops._c10d_functional.wait_tensor, result)
     return result
 

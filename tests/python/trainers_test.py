@@ -81,6 +81,7 @@ def lightning_run(switch, precision):
             logits = self.layers(batch[0])
             loss = nn.functional.cross_entropy(logits, batch[1])
             self.log_dict({"loss": loss, "hits": self.accuracy(logits, batch[1])}, on_epoch=True)
+            self.log("so far", self.accuracy.compute(), on_epoch=True)
             return {"loss": loss}
 
         def validation_step(self, batch, batch_idx):

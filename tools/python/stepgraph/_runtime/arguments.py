@@ -9,6 +9,8 @@ from torch import Tensor
 from .._errors import UsageError
 from .nesting import is_plain, items_of, map_leaves, plain_key
 from .state.places import show
+from .tensors import blank_like, without_repeats
+from .value import Value
 
 _DEEPEST = 64
 
@@ -19,8 +21,23 @@ def _is_copied(value: Tensor) -> bool:
     return (
         not is_parameter
         and value.layout is torch.strided
-        and not hasattr(value, "__tensor_flatten__")
+        and type(value).__torch_dispatch__ is Tensor.__torch_dispatch__
+        and type(value) is not Value
     )
+
+
+def _attributes(tensor: Tensor) -> dict[str, Any]:
+    return {key: value for key, value in vars(tensor).items() if not key.startswith("_dynamo")}
+
+
+def stand_in(tensor: Tensor) -> Tensor:
+    """A copy with its class and attributes, for a graph to keep."""
+    with torch._C.DisableTorchFunctionSubclass():
+        made = blank_like(tensor)
+        without_repeats(made).copy_(without_repeats(tensor.detach()))
+    made.__class__ = type(tensor)
+    vars(made).update(vars(tensor))
+    return made
 
 
 class Call:
@@ -43,7 +60,10 @@ class Call:
             if number == len(self.tensors):
                 self.tensors.append(value)
             parts += number, value.shape, value.stride(), value.dtype, value.device
-            parts.append(value.requires_grad)
+            parts += value.requires_grad, type(value)
+            for key, child in _attributes(value).items() if vars(value) else ():
+                self.objects.append(child)
+                parts += key, plain_key(child) if is_plain(child) else id(child)
         elif is_plain(value):
             parts.append(plain_key(value))
         elif (items := items_of(value)) is None:
@@ -79,6 +99,9 @@ class Call:
 def _described(name: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, Tensor) and _is_copied(value):
         yield f"the shape of {name}", f"{list(value.shape)} of {value.dtype} on {value.device}"
+        yield f"the class of {name}", type(value).__name__
+        for key, child in _attributes(value).items():
+            yield f"{name}.{key}", show(child) if is_plain(child) else f"one at {id(child):#x}"
     elif is_plain(value):
         yield name, show(value)
     elif (items := items_of(value)) is None:

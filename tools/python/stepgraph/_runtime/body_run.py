@@ -10,16 +10,21 @@ import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import LRScheduler
 
+from .arguments import edits_of
 from .deferred_part import DeferredPart, rebindings, shared_places
 from .device import Device, Graph, Watch
 from .findings import Finding, here
 from .host_parts import replaced, running, schedulers_as_parts
-from .nesting import is_plain, leaves_of
+from .nesting import is_plain, leaves_of, map_leaves, tensors_of
 from .optimizers.repair import Repairs
+from .part_checks import Closure, passes_back
 from .ranks.wrappers import Wrappers
+from .rewinds import Rewinds
 from .state.reads import Reads
+from .state.settings import modes_put_back
 from .state.slots import Home
 from .state.tracer import Tracer
+from .tensors import storage_key
 from .work.host_reads import read_of_value
 from .work.operators import Operators
 
@@ -57,6 +62,9 @@ class BodyRun:
         unseen = self._tracer.paused if self._tracer else nullcontext
         self.repairs = Repairs(device.device, reads, unseen, graph is not None)
         self.wrappers = Wrappers(device, self._outside, graph is not None)
+        self.rewinds = Rewinds(device.device)
+        self._closures: list[Closure] = []
+        self._device = device.device
         self.segments = [Segment(self.repairs.feeds)]
         self.runs_host_parts = graph is None
         self.homes: dict[int, Home] = {}
@@ -73,6 +81,10 @@ class BodyRun:
             scope.enter_context(schedulers_as_parts())
             scope.enter_context(self.repairs.installed())
             scope.enter_context(self.wrappers.installed())
+            if self._reads is not None:
+                scope.enter_context(self.rewinds.installed())
+            if self._graph is not None:
+                scope.enter_context(modes_put_back())
             if self._lasting is not None:
                 self._observe_operators(scope)
             scope.callback(setattr, running, "body", running.body)
@@ -80,6 +92,9 @@ class BodyRun:
             with self._tracer.tracing() if self._tracer else nullcontext():
                 result = function(*args, **kwargs)
         self._check_outgoing("the step's result", result)
+        self.operators.findings += self.wrappers.findings() + self.rewinds.findings
+        while self._closures:
+            self.operators.findings += self._closures.pop().findings()
         return result
 
     def finish(self) -> None:
@@ -143,8 +158,12 @@ class BodyRun:
     def _host_part(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         name = getattr(function, "__qualname__", type(function).__name__)
         self._check_outgoing(f"the call of {name}", (args, kwargs))
-        if self._reads is not None and self._reads.late is None:
-            self._reads.late = set()
+        if self._reads is not None:
+            self._reads.late = self._reads.late or set()
+            self._closures.append(Closure(name, function, self._reads, here()))
+            self.rewinds.begin_segment()
+            on_host = [t for t in tensors_of((args, kwargs)) if t.device != self._device]
+            self.operators.lent.update((storage_key(tensor), tensor) for tensor in on_host)
         is_scheduler = bool(args) and isinstance(args[0], LRScheduler)
         self.repairs.follows_scheduler |= is_scheduler
         places = [] if self._reads is None or is_scheduler else shared_places(self._reads)
@@ -153,18 +172,16 @@ class BodyRun:
             self._defer(name, function, (args, kwargs), places)
         if not self.runs_host_parts:
             return None
+        containers: list[tuple[Any, Any]] = []
+        map_leaves((*args, *kwargs.values()), lambda leaf: leaf, containers)
+        edits = edits_of([(it, it) for it, _ in containers])
         result = function(*args, **kwargs)
         self.operators.findings += rebindings(name, places, here())
-        if result is not None:
-            self.operators.findings.append(
-                Finding(
-                    "frozen-value",
-                    f"{name} is marked with stepgraph.eager, and returns a value",
-                    "the code that uses the value does not run in a replay",
-                    "return None, and write the result to a tensor or a stepgraph.Value",
-                    here(),
-                )
+        if result is not None or edits():
+            how = (
+                "returns a value" if result is not None else "changes a container that it is given"
             )
+            self.operators.findings.append(passes_back(name, how, here()))
         return result
 
     def _defer(

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .arguments import Call, edits_of
+from .arguments import Call, edits_of, stand_in
 from .body_run import BodyRun
 from .device import Device, Graph
 from .findings import Finding, Refusal, frames_of
@@ -17,7 +17,7 @@ from .state.effects import Effects, changed_by_body, sort_effects
 from .state.guards import Guards
 from .state.reads import Reads
 from .state.slots import UNCHANGED, Home, Slot, bound, is_sole_user
-from .tensors import blank_like, form_of, storage_key, version_of, without_repeats
+from .tensors import blank_like, form_of, storage_key, version_of
 from .warm_up import Observation
 from .work.log import compare
 
@@ -136,9 +136,7 @@ def _by_storage(homes: Iterable[Home | None]) -> dict[int, Home]:
 def _record(
     device: Device, function: Callable[..., Any], call: Call, seen: Observation, homes: Homes
 ) -> Recording:
-    inputs = [blank_like(tensor) for tensor in call.tensors]
-    for static, tensor in zip(inputs, call.tensors, strict=True):
-        without_repeats(static).copy_(without_repeats(tensor.detach()))
+    inputs = list(map(stand_in, call.tensors))
     versions = list(map(version_of, inputs))
     reads = Reads(device.device, inputs)
     copies: list[tuple[Any, Any]] = []
@@ -155,8 +153,7 @@ def _record(
         reads.undo()
         reads.clear()
     _settle_entries(effects, homes, run, graph)
-    findings = [*effects.findings, *run.operators.findings, *run.wrappers.findings()]
-    if findings := findings + graph.findings():
+    if findings := [*effects.findings, *run.operators.findings, *graph.findings()]:
         raise Refusal(*findings)
     written = {storage_key(tensor) for tensor in effects.written()} | run.operators.written
     written |= {storage_key(t) for t, v in zip(inputs, versions, strict=True) if version_of(t) != v}

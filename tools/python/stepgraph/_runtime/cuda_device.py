@@ -87,7 +87,7 @@ class _Graph:
         self._generators = generators
         self._is_audit = is_audit
         self._segments: list[torch.cuda.CUDAGraph] = []
-        self._is_open = False
+        self._is_open = self.has_failed = False
         self._sizes: list[int] = []
         self._model: Any = None
         self.nodes = self.longest_chain = 0
@@ -98,7 +98,11 @@ class _Graph:
             for generator in self._generators:
                 segment.register_generator_state(generator)
             # Relaxed, so that a loader's thread can pin memory, and constants can be uploaded.
-            segment.capture_begin(self.pool, capture_error_mode="relaxed")
+            try:
+                segment.capture_begin(self.pool, capture_error_mode="relaxed")
+            except RuntimeError:
+                self.has_failed = True
+                raise
         self._is_open = True
         self._segments.append(segment)
 
@@ -109,11 +113,11 @@ class _Graph:
                 warnings.filterwarnings("ignore", "The CUDA Graph is empty")
                 self._segments[-1].capture_end()
         except RuntimeError:
-            self._recover()
+            self.has_failed = True
             raise
 
     def _recover(self) -> None:
-        """When a capture fails to end, PyTorch leaves its allocator and generators inside it."""
+        """When a capture fails, PyTorch leaves its allocator and generators inside it."""
         with suppress(RuntimeError):
             torch._C._cuda_endAllocateToPool(self._index, self.pool)
             torch._C._cuda_releasePool(self._index, self.pool)
@@ -127,6 +131,8 @@ class _Graph:
         if self._is_open:
             with suppress(RuntimeError):
                 self.end()
+        if self.has_failed:
+            self._recover()
         self._segments.clear()
 
     def read(self) -> None:
@@ -175,6 +181,8 @@ class CudaDevice:
         self._tag = tag
         self._part: Any = None
         self._graphs: weakref.WeakSet[_Graph] = weakref.WeakSet()
+        self._failed_pools: set[Any] = set()
+        """The allocator of pinned memory takes these to be in a capture for good."""
         # Its own, so that cuBLAS's workspace for it lies in this Step's pool and serves no other.
         self._capture_stream = _new_stream(self._index)
 
@@ -210,7 +218,7 @@ class CudaDevice:
 
     def _pool(self, scope: ExitStack) -> Any:
         """PyTorch forgets a pool with its last graph, so a Step that has none takes a new one."""
-        known = next((graph.pool for graph in self._graphs), None)
+        known = next((g.pool for g in self._graphs if g.pool not in self._failed_pools), None)
         if self._tag is None:
             return known or torch.cuda.graph_pool_handle()
         self._part = scope.enter_context(_memory._inside(self._tag, False, is_capture=True))
@@ -233,6 +241,7 @@ class CudaDevice:
                 graph.read()
             except BaseException:
                 graph.abandon()
+                self._failed_pools |= {graph.pool} if graph.has_failed else set()
                 raise
             self._graphs.add(graph)
 

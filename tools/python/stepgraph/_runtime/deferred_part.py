@@ -1,7 +1,8 @@
 """A host part as a capture notes it, and as a replay runs it."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -58,6 +59,10 @@ class DeferredPart:
     ) -> None:
         self._name, self._function, self._frames = name, function, here()
         self._has_grad = torch.is_grad_enabled()
+        self._autocasts = {
+            kind: (torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
+            for kind in ("cuda", "cpu")
+        }
         self.storages: set[int] = set()
         lent: dict[int, _Lent] = {}
 
@@ -99,7 +104,7 @@ class DeferredPart:
             if isinstance(lent, _Lent)
         ]
         users = [storage_users(storage) for _, _, storage in shown]
-        with bound(values), torch.set_grad_enabled(self._has_grad):
+        with bound(values), self._modes():
             before = [(place, place.read()) for place in self._watched]
             self._function(*args, **kwargs)
             findings = rebindings(self._name, before, self._frames)
@@ -112,6 +117,22 @@ class DeferredPart:
                 lent.tensor().copy_(copy.detach())
         if findings:
             raise Refusal(*findings)
+
+    @contextmanager
+    def _modes(self) -> Iterator[None]:
+        with torch.set_grad_enabled(self._has_grad), ExitStack() as scope:
+            for kind, (dtype, is_on) in self._autocasts.items():
+                if (dtype, is_on) != (
+                    torch.get_autocast_dtype(kind),
+                    torch.is_autocast_enabled(kind),
+                ):
+                    scope.enter_context(torch.autocast(kind, dtype, is_on))
+            yield
+
+    def end_here(self) -> None:
+        """The function has raised, so the places keep what the body had put there by then."""
+        for place, value in self._places:
+            place.write(value.tensor().clone() if isinstance(value, _Lent) else value)
 
     @staticmethod
     def _copy_kept(tensors: list[Any], holders: tuple[list[Any], ...]) -> None:

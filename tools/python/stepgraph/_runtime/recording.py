@@ -37,20 +37,22 @@ class Recording:
     """The slots whose new tensors the graph copies to their homes."""
     log: list[Operation]
     generators: list[torch.Generator]
-    fixed: set[tuple[int, str]]
+    fixed: set[tuple[int, int, str]]
     notes: set[str]
     unchecked: set[str]
 
     def __post_init__(self) -> None:
         self.slots = Slots(self.effects.slots)
+        self.is_halfway = False
+        """A replay has begun, and has not left the state as an eager call would."""
         self._late_guards = Guards(self.effects.late)
         self._written = self.effects.written()
         self._targets = [without_repeats(static) for static in self.inputs]
         # The storages of temporaries are gone, and their keys will be used again.
-        self._state = {int(storage._cdata) for storage in self.effects.storages}
+        state = {int(storage._cdata) for storage in self.effects.storages}
         entries = [slot.entry.memory for slot in self.slots.all if slot.entry]
-        self.lasting = self._state | set(map(storage_key, entries))
-        self._written_state = self._state & self.written_storages
+        self.lasting = state | set(map(storage_key, entries))
+        self._written_state = self.lasting & self.written_storages
         self._written_inputs = [
             index
             for index, static in enumerate(self.inputs)
@@ -67,7 +69,7 @@ class Recording:
         """The graph works on copies, so it would miss a change that is made under another name."""
         storages = list(map(storage_key, call.tensors))
         is_shared = not self._written_state.isdisjoint(storages) or any(
-            storages.count(storages[index]) > 1 or storages[index] in self._state
+            storages.count(storages[index]) > 1 or storages[index] in self.lasting
             for index in self._written_inputs
         )
         if not is_shared:
@@ -84,24 +86,36 @@ class Recording:
         for action in self.host_actions:
             action()
         returned = self.slots.copy_in()
+        self.is_halfway = True
         for index, segment in enumerate(self.segments):
             for feed in segment.feeds:
                 feed()
             self.graph.launch(index)
             if segment.then is not None and not is_trial:
-                segment.then.run()
+                try:
+                    segment.then.run()
+                except Refusal:
+                    raise
+                except BaseException:
+                    segment.then.end_here()
+                    self._write_back(call, returned)
+                    raise
                 self._check_late_reads()
         self.slots.bind()
         for place, value in self.effects.writes:
             place.write(value)
+        self._write_back(call, returned)
+        if self.edits and not is_trial:
+            self._edit(call)
+        return self.result.clone() if type(self.result) is Tensor else own_results(self.result)
+
+    def _write_back(self, call: Call, returned: list[tuple[Tensor, Tensor]]) -> None:
         torch._C._increment_version(self._written)
         for index in self._returned_inputs:
             returned.append((without_repeats(call.tensors[index]), self._targets[index]))
         for tensor, stand_in in returned:
             tensor.data.copy_(stand_in)
-        if self.edits and not is_trial:
-            self._edit(call)
-        return self.result.clone() if type(self.result) is Tensor else own_results(self.result)
+        self.is_halfway = False
 
     def _check_late_reads(self) -> None:
         if failure := self._late_guards.first_failure():

@@ -282,7 +282,7 @@ class Step(Generic[P, R]):
     def _capture(self, device: Device, call: Call, variant: Variant) -> None:
         began = time.perf_counter()
         with self._ranks.together("has warmed up"):
-            judge(variant.earlier, variant.seen, variant.watch, bool(self._ranks.groups))
+            judge(variant.earlier, variant.seen, variant.watch)
         device.release_cached_memory()
         with self._capturing(device, variant, "captures"):
             recording, guards = capture(device, self._function, call, variant.seen)
@@ -317,6 +317,10 @@ class Step(Generic[P, R]):
             raise DriftError(
                 *describe(headline, refusal.findings), self._counts.calls - 1
             ) from None
+        except BaseException:
+            if recording.is_halfway:
+                self._phase.reach_partial()
+            raise
         variant.phase.count_replay()
         self._counts.replays += 1
         return result

@@ -1,6 +1,6 @@
 """An eager call, and what is learned from it."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +15,9 @@ from .nesting import map_leaves, refill
 from .ranks.groups import is_distributed
 from .state.effects import sort_effects
 from .state.guards import Guards
-from .state.reads import Reads
+from .state.reads import Reads, instance_dict
 from .state.slots import Slot
+from .tensors import form_of
 from .work.log import Operation, compare
 
 
@@ -36,6 +37,7 @@ class Observation:
     optimizers: list[torch.optim.Optimizer] = field(default_factory=list)
     ddps: list[Any] = field(default_factory=list)
     is_settled: bool = True
+    asks_about_capture: bool = False
 
     def own_waits(self) -> list[Finding]:
         """Those in the program's own lines. A library may skip its own when it is captured."""
@@ -60,30 +62,60 @@ def own_results(result: Any) -> Any:
     return map_leaves(result, own)
 
 
-def _observe(run: BodyRun, reads: Reads, device: Device, call: Call) -> Observation:
+def _observe(run: BodyRun, reads: Reads, device: Device) -> Observation:
     effects = sort_effects(reads, device.device)
     seen = Observation(effects.guards(), effects.slots, {}, effects.changes, run.operators.log)
     seen.generators = list(run.operators.generators.values())
-    seen.findings = [*effects.findings, *run.operators.findings, *run.wrappers.findings()]
+    seen.findings = [*effects.findings, *run.operators.findings]
     seen.ddps = list(run.wrappers.ddps)
-    seen.waits = run.operators.waits
+    seen.waits, seen.asks_about_capture = run.operators.waits, reads.asks_about_capture
+    addresses: set[int] = set()
     for slot, tensor in effects.born.items():
+        finding = effects.changes[slot.place.identity]
+        if tensor.numel() > 0 and tensor.data_ptr() in addresses:
+            consequence = "the step keeps this tensor in two places, and a replay would keep two"
+            seen.findings.append(finding._replace(consequence=consequence, help="assign a clone"))
+        addresses.add(tensor.data_ptr())
         seen.born[slot] = torch.empty_strided(
             tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta"
         )
-        if tensor.grad_fn is not None and not run.operators.ran_backward:
-            finding = effects.changes[slot.place.identity]
+        if tensor.retains_grad:
+            consequence, fix = "a replay's tensor has no grad", "keep its gradient from a hook"
+            seen.findings.append(finding._replace(consequence=consequence, help=fix))
+        elif tensor.requires_grad and not run.operators.has_passed(tensor.grad_fn):
             consequence = "a backward pass outside the step could not go through a replay's tensor"
             fix = "detach the tensor, or run the backward pass inside the step"
             seen.findings.append(finding._replace(consequence=consequence, help=fix))
         elif tensor.grad_fn is not None:
             slot.place.write(tensor.detach())  # As a replay will leave it.
+    return seen
+
+
+def _argument_hazards(
+    call: Call, forms: list[Any], originals: list[Any], edited: list[Any], reads: Reads
+) -> Iterator[Finding]:
+    """A replay works on copies of the arguments, and writes only their values back."""
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in call.tensors):
         message = "an argument of the step is part of an autograd graph"
         consequence = "a replay would pass no gradient back to it"
         fix = "detach it, or compute it inside the step"
-        seen.findings.append(Finding("outside-dependency", message, consequence, fix, here()))
-    return seen
+        yield Finding("outside-dependency", message, consequence, fix, here())
+    if forms != list(map(form_of, call.tensors)):
+        message = "the step changes the shape of an argument in place"
+        fix = "make a view instead, as in x = x.squeeze()"
+        yield Finding("changing-work", message, "a replay would not", fix, here())
+
+    def tables(containers: list[Any]) -> set[int]:
+        return {id(table) for it in containers for table in (it, instance_dict(it) or it)}
+
+    passed, changed = tables(originals), tables(edited)
+    for place, first in reads.places.values():
+        if id(place.owner) in changed or (id(place.owner) in passed and not place.holds(first)):
+            message = f"the step changes {place.name}, which it also has through an argument"
+            consequence = "it works on a copy of the argument, so the two would part"
+            fix = "reach it in one way only"
+            yield Finding("changing-address", message, consequence, fix, place.frames)
+            return
 
 
 def warm_up(
@@ -98,13 +130,16 @@ def warm_up(
     reads = Reads(device.device, call.tensors) if is_traced else None
     copies: list[tuple[Any, Any]] = []
     args, kwargs = call.rebuilt(call.tensors, copies)
-    edits = edits_of(copies)
+    edits, forms = edits_of(copies), list(map(form_of, call.tensors))
     # All ranks must learn of a group in the same call, whether or not they trace it.
     run = BodyRun(device, call.tensors, reads, set() if is_distributed() else None, watch=watch)
     try:
         with device.warming(watch):
             result = run.call(function, args, kwargs)
-        seen = _observe(run, reads, device, call) if reads else Observation()
+        seen = _observe(run, reads, device) if reads else Observation()
+        if reads is not None:
+            originals, edited = [it for it, _ in copies], [copies[i][0] for i, _ in edits()]
+            seen.findings += _argument_hazards(call, forms, originals, edited, reads)
     finally:
         for index, items in edits():
             refill(copies[index][0], items)
@@ -115,7 +150,7 @@ def warm_up(
     return own_results(result), seen
 
 
-def judge(earlier: Observation, seen: Observation, watch: Watch | None, has_ranks: bool) -> None:
+def judge(earlier: Observation, seen: Observation, watch: Watch | None) -> None:
     """Raises Refusal if the last two calls show that a capture would be wrong."""
     changes = compare(earlier.log, seen.log)
     if seen.waits:  # Work may follow from what was read, and a capture may skip both.
@@ -123,6 +158,6 @@ def judge(earlier: Observation, seen: Observation, watch: Watch | None, has_rank
     findings = [*seen.findings, *changes]
     if not findings and watch is not None:
         findings = watch.findings()
-    # A rank that left its capture early could leave NCCL waiting for it in another's.
-    if findings or (has_ranks and seen.own_waits()):
+    # A capture that stops halfway may leave more behind than can be put back.
+    if findings or (seen.own_waits() and not seen.asks_about_capture):
         raise Refusal(*findings, *seen.own_waits())

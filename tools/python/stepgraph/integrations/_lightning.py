@@ -73,7 +73,8 @@ class _Passes:
         kinds = torchmetrics.Metric, torchmetrics.MetricCollection
         metrics = [part for part in module.modules() if isinstance(part, kinds)]
         self._later = [(module, "log"), (module, "log_dict")]
-        self._later += [(metric, name) for metric in metrics for name in ("forward", "update")]
+        names = ("forward", "update", "compute")
+        self._later += [(metric, name) for metric in metrics for name in names]
         self._collectors = [
             (owner, name, functools.partial(self._collect, index))
             for index, (owner, name) in enumerate(self._later)

@@ -72,8 +72,8 @@ class Repairs:
         self._unseen = unseen
         self._is_capture = is_capture
         self._overflow: Tensor | None = None
-        self.fixed: set[tuple[int, str]] = set()
-        """The values of groups that the body itself reads or sets, which guards look after."""
+        self.fixed: set[tuple[int, int, str]] = set()
+        """What the body itself reads or sets, by update, group and key. Guards look after these."""
         self.feeds: list[Callable[[], None]] = []
         self.optimizers: list[Optimizer] = []
         self.notes: set[str] = set()
@@ -174,11 +174,13 @@ class Repairs:
         ]
         self.optimizers.append(optimizer)
         for index, group in enumerate(optimizer.param_groups):
-            if self._reads is not None and self.optimizers.count(optimizer) == 1:
-                self.fixed |= {(id(group), k) for k in keys if self._reads.has_entry(group, k)}
+            for key in keys:
+                if self._reads is not None and self._reads.has_entry(group, key):
+                    self.fixed.add((len(self.optimizers), id(group), key))
             items = [self._item(optimizer, parameter) for parameter in _with_gradients(group)]
             constants = tuple(group[key] for key in keys[1:])
-            placement.note_constants(index, constants)
+            if not self._is_capture:  # It must not make new numbers, which would be temporaries.
+                placement.note_constants(index, constants)
             is_fused = (
                 kernels.can_fuse(formula, items)
                 and index not in placement.changing_groups()
@@ -215,7 +217,7 @@ class Repairs:
         def on_device(value: Any, part: int | None) -> Tensor:
             if isinstance(value, Tensor) and value.device == self._device:
                 return value.detach().view(()).to(dtype)
-            if (id(group), key) in self.fixed:
+            if (len(self.optimizers), id(group), key) in self.fixed:
                 return torch.full((), float(value), dtype=dtype, device=self._device)
             with torch._C._DisableTorchDispatch():
                 number: Number = placement_of(optimizer).number(

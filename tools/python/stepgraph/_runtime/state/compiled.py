@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..findings import TORCH, is_users
+from ..nesting import is_plain
 from .bytecode import lines_of
 from .places import cell_value
 from .reads import Reads, is_a
@@ -20,12 +21,17 @@ def _codes(code: types.CodeType) -> Iterable[types.CodeType]:
             yield from _codes(constant)
 
 
+def _is_own(code: types.CodeType) -> bool:
+    return is_users(((code.co_filename, 0, ""),))
+
+
 class _Survey:
     def __init__(self, reads: Reads) -> None:
         self._reads = reads
         self._seen: dict[Any, Any] = {}
         self._objects: list[tuple[Any, str]] = []
         self._loose: set[str] = set()
+        self._names: set[str] = set()
 
     def visit(self, value: Any, name: str, instance: Any = None) -> None:
         if type(value) is types.MethodType:
@@ -43,9 +49,18 @@ class _Survey:
         elif is_a(value, (tuple, list, dict)) and len(value) <= 1000:
             for item in list(dict.values(value) if is_a(value, dict) else value):
                 self.visit(item, f"an item of {name}")
+        elif callable(value) and not is_a(value, type):
+            self._own_method(value, "__call__")
         if not is_function and not is_a(value, types.ModuleType):
             self._reads.see(value, name)
             self._objects.append((value, name))
+
+    def _own_method(self, owner: Any, key: str) -> None:
+        """Visits the method or property of that name, if the program's own code defines it."""
+        found = next((vars(base)[key] for base in type(owner).__mro__ if key in vars(base)), None)
+        function = found.fget if type(found) is property else found
+        if type(function) is types.FunctionType and _is_own(function.__code__):
+            self.visit(function, key, owner)
 
     def _module(self, module: torch.nn.Module) -> None:
         name = type(module).__name__
@@ -67,7 +82,8 @@ class _Survey:
             return
         if instance is not None and code.co_argcount > 0:
             variables[code.co_varnames[0]] = instance
-        is_own = is_users(((code.co_filename, 0, ""),))
+        is_own = _is_own(code)
+        self._names.update(name for inner in _codes(code) for name in inner.co_names if is_own)
         scope = Scope(
             variables,
             None if code.co_filename.startswith(TORCH) else function.__globals__,
@@ -87,11 +103,18 @@ class _Survey:
                 self.visit(vars(base).get(code.co_name), code.co_name, instance)
 
     def finish(self) -> None:
-        while self._objects:
-            value, name = self._objects.pop()
-            for inner, inner_name in read_loosely(self._reads, value, name, self._loose, depth=1):
-                if not callable(inner) and self._reads.is_lasting(inner):
-                    self.visit(inner, inner_name)
+        """Any attribute that could not be told may be that of any object, until none is new."""
+        size = None
+        while size != (size := (len(self._objects), len(self._loose), len(self._names))):
+            for value, name in list(self._objects):
+                self._read(value, name)
+
+    def _read(self, value: Any, name: str) -> None:
+        for key in list(self._names) if not is_plain(value) else ():
+            self._own_method(value, key)
+        for inner, inner_name in read_loosely(self._reads, value, name, self._loose, depth=1):
+            if not callable(inner) and self._reads.is_lasting(inner):
+                self.visit(inner, inner_name)
 
 
 def survey(reads: Reads, function: Any, arguments: Any) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from ..findings import Finding, is_users, site_of
 from ..nesting import is_plain
 from ..tensors import address_of, form_of, inner_tensors, is_unbacked, storage_key, version_of
 from .guards import Guards
-from .places import MISSING, Place, element, show
+from .places import MISSING, Place, element, is_flag, show
 from .reads import Reads, SeenTensor
 from .slots import UNCHANGED, Slot, has_home, is_gradient, slot_for
 
@@ -31,7 +30,6 @@ _OF_MEMORY: dict[str, Callable[[Tensor], Any]] = {
     "the memory of {}": Tensor.data_ptr,
     "the shape of {}": Tensor.size,
 }
-_REQUIRES_GRAD = attrgetter("requires_grad")
 
 
 def changed_by_body(place: Place, first: Any, last: Any) -> Finding:
@@ -130,7 +128,7 @@ def _sort_place(effects: Effects, reads: Reads, place: Place, first: Any, device
     slot = slot_for(place, first)
     starts_well = not isinstance(first, Tensor) or _is_ordinary(first, device)
     is_new = isinstance(last, Tensor) and not reads.is_lasting(last)
-    if not place.is_writable:
+    if not place.is_writable or (is_flag(place) and not place.owner.is_leaf):
         effects.findings.append(finding)
     elif is_new and starts_well and _is_same_memory(first, last):
         effects.slots.append(slot)
@@ -152,14 +150,14 @@ def _sort_place(effects: Effects, reads: Reads, place: Place, first: Any, device
     return False
 
 
-def _guard_tensor(effects: Effects, seen: SeenTensor) -> None:
+def _guard_tensor(effects: Effects, seen: SeenTensor, is_late: bool = False) -> None:
     def guard(probe: Callable[[Tensor], Any], tensor: Tensor, name: str) -> None:
         place = Place(probe, tensor, None, name.format(seen.name), seen.frames, True)
         effects.guarded.append((place, place.read()))
+        effects.late += effects.guarded[-1:] if is_late else []
 
     effects.tensors.append(seen)
-    guard(_REQUIRES_GRAD, seen.tensor, "{}.requires_grad")
-    if seen.tensor.requires_grad:
+    if seen.tensor.requires_grad or isinstance(seen.tensor, torch.nn.Parameter):
         guard(_hooks, seen.tensor, "the hooks on {}")
     for inner in inner_tensors(seen.tensor):
         if torch._C._has_storage(inner):
@@ -167,26 +165,33 @@ def _guard_tensor(effects: Effects, seen: SeenTensor) -> None:
                 effects.storages.append(inner.untyped_storage())
             for name, probe in _OF_MEMORY.items():
                 guard(probe, inner, name)
+            sizes = [size for size in inner.shape if size > 1]
+            if len(set(sizes)) < len(sizes):  # Otherwise the shape shows a transposition.
+                guard(Tensor.stride, inner, "the strides of {}")
 
 
 def sort_effects(reads: Reads, device: torch.device) -> Effects:
     effects = Effects(findings=list(reads.findings), unbacked=list(reads.unbacked.values()))
-    in_slots, in_guards = set(), set()
-    for identity, (place, first) in reads.places.items():
+    in_slots, in_guards, late = set(), set(), reads.late or set()
+    places = list(reads.places.items())
+    # Those of tensors come last, since a tensor that only a slot holds must not be held.
+    for identity, (place, first) in sorted(places, key=lambda item: is_flag(item[1][0])):
+        if is_flag(place) and id(place.owner) in in_slots and id(place.owner) not in in_guards:
+            continue
         is_idle = is_gradient(place) and not reads.touches_gradients and place.holds(first)
         if is_idle or _sort_place(effects, reads, place, first, device):
             in_slots.add(id(first))
             continue
         in_guards.add(id(first))
         effects.guarded.append((place, first))
-        if reads.late and identity in reads.late:
+        if identity in late:
             effects.late.append((place, first))
     for key, seen in reads.tensors.items():
         if key in in_guards or key not in in_slots:
-            _guard_tensor(effects, seen)
-            if seen.address != address_of(seen.tensor):
-                name = f"the memory of {seen.name}"
-                moved = Place(Tensor.data_ptr, seen.tensor, None, name, seen.frames, True)
-                effects.findings.append(changed_by_body(moved, MISSING, MISSING))
-                effects.changes[moved.identity] = effects.findings[-1]
+            _guard_tensor(effects, seen, key in late)
+        if seen.address != address_of(seen.tensor):
+            name = f"the memory of {seen.name}"
+            moved = Place(Tensor.data_ptr, seen.tensor, None, name, seen.frames, True)
+            effects.findings.append(changed_by_body(moved, MISSING, MISSING))
+            effects.changes[moved.identity] = effects.findings[-1]
     return effects

@@ -89,6 +89,12 @@ class Place:
         return bool(now == expected) if self.is_probe else are_same(now, expected)
 
 
+def is_flag(place: Place) -> bool:
+    """Whether it is a tensor's `requires_grad`."""
+    is_tensors = issubclass(type(place.owner), torch.Tensor)
+    return is_tensors and place.getter is getattr and place.key == "requires_grad"
+
+
 def are_same(a: Any, b: Any) -> bool:
     """Plain values by value, and all else by identity."""
     if a is b:

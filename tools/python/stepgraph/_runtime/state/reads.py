@@ -1,10 +1,12 @@
 """The host state that one run of a body touched, each place with the value that it first had."""
 
+import array
+import ctypes
 import re
 import threading
 import types
-from collections import deque
-from collections.abc import Callable
+from collections import OrderedDict, defaultdict, deque, namedtuple
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy
@@ -17,7 +19,8 @@ from ..shards import is_sharded, local_gradient
 from ..tensors import address_of, contents_of, inner_tensors, is_unbacked, storage_key, version_of
 from . import settings
 from .census import Census
-from .places import MISSING, Place, element, member
+from .places import MISSING, Place, element, is_flag, member
+from .undo import Undo
 
 UNKNOWN: Any = object()
 """What a lookup gives if only running code could tell, as for a property."""
@@ -28,7 +31,9 @@ _MOST_BYTES = 1 << 16
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _SPELLED_OUT = re.compile(r"\.(?:__dict__\[')?_(?:parameters|buffers|modules)(?:'\])?\['(\w+)'\]")
-_CONTAINERS = (dict, list, deque, set, tuple, bytearray, numpy.ndarray)
+_BUFFERS = (bytearray, numpy.ndarray, array.array, ctypes._SimpleCData, ctypes.Array)
+_CONTAINERS = (dict, list, deque, set, tuple, *_BUFFERS)
+_FIELD = type(vars(namedtuple("Named", "field"))["field"])
 
 
 def is_a(value: object, kinds: Any) -> bool:
@@ -43,15 +48,15 @@ def instance_dict(value: object) -> dict[str, Any] | None:
         found = object.__getattribute__(value, "__dict__")
     except (AttributeError, TypeError):
         return None
-    return found if type(found) is dict else None
+    return found if is_a(found, dict) else None
 
 
-def _members(items: set[Any]) -> set[Any]:
+def members_of(items: Iterable[Any]) -> set[Any]:
     return {item if is_plain(item) else id(item) for item in items}
 
 
-def _bytes(array: Any) -> bytes:
-    return bytes(array.tobytes() if isinstance(array, numpy.ndarray) else array)
+def _bytes(buffer: Any) -> bytes:
+    return bytes(buffer.tobytes() if isinstance(buffer, numpy.ndarray) else buffer)
 
 
 def _scripted_state(root: Any) -> list[Any]:
@@ -86,27 +91,29 @@ class Reads:
             self.census.set(tensor, False)
         self._device = device
         self._walked: set[int] = set()
-        self._undo: list[tuple[Any, Any]] = []
+        self._trained: set[int] = set()
+        self._undo = Undo()
         self.places: dict[Any, tuple[Place, Any]] = {}
         self.tensors: dict[int, SeenTensor] = {}
         self.storages: set[int] = set()
         """Those of the lasting tensors."""
-        self.unbacked: dict[int, torch.UntypedStorage] = {}
-        """Those that had no memory at first. FSDP2 gives them some for a while, as temporaries."""
+        self.unbacked = self._undo.unbacked
         self.late: set[Any] | None = None
-        """Once a host part has run: the places that were touched since."""
+        """Once a host part has run: the places, and the tensors' ids, that were touched since."""
         self.findings: list[Finding] = []
         self.unchecked: set[str] = set()
         self.frame: types.FrameType | None = None
         """The code on whose behalf places are being noted."""
         self.touches_gradients = False
+        self.asks_about_capture = False
+        """Such code may skip its reads of the device when it is captured."""
         for name, probe in settings.SWITCHES.items():
             self.probe(probe, None, name)
 
     def clear(self) -> None:
-        for held in (self.census, self._undo, self.places, self.tensors):
+        for held in (self.census, self.places, self.tensors):
             held.clear()
-        self.frame = None
+        self.frame, self._undo = None, Undo()
 
     def is_lasting(self, value: object) -> bool:
         return value in self.census
@@ -126,14 +133,14 @@ class Reads:
             name = place.name = _SPELLED_OUT.sub(r".\1", name)
             self.places[identity] = place, value
             if not is_probe:
-                self._inherit(value, name)
+                self.inherit(value, name)
         return value
 
-    def _inherit(self, value: Any, name: str) -> None:
+    def inherit(self, value: Any, name: str) -> None:
         """What a lasting place first holds is lasting too, even if the collector ignores it."""
         if is_a(value, tuple):
             for index, item in enumerate(value[:_MOST_ITEMS]):
-                self._inherit(item, f"{name}[{index}]")
+                self.inherit(item, f"{name}[{index}]")
         elif id(value) not in self._inputs and not is_plain(value):
             self.census.set(value, True)
             self.see(value, name)
@@ -160,25 +167,37 @@ class Reads:
                 self.probe(settings.random_state, value, f"the random state of {name}")
 
     def _tensor(self, tensor: Tensor, name: str) -> None:
-        if id(tensor) in self.tensors or torch.nn.parameter.is_lazy(tensor):
+        if torch.nn.parameter.is_lazy(tensor):
             return
+        is_new = id(tensor) not in self.tensors
+        if is_new:
+            self._first_sight(tensor, name)
+        if self.late is not None and id(tensor) not in self.late:
+            self.late.add(id(tensor))
+        elif not is_new and (id(tensor) in self._trained or not tensor.requires_grad):
+            return
+        self._note(getattr, tensor, "requires_grad", f"{name}.requires_grad")
+        for inner in inner_tensors(tensor):
+            if inner.device.type == "cpu" != self._device.type and inner.layout is torch.strided:
+                probe = contents_of if inner.nbytes <= _MOST_BYTES else version_of
+                self.probe(probe, inner, f"the contents of {name}")
+        if tensor.requires_grad:
+            self._trained.add(id(tensor))
+            if tensor.is_leaf:
+                getter = local_gradient if is_sharded(tensor) else getattr
+                self._note(getter, tensor, "grad", f"{name}.grad")
+
+    def _first_sight(self, tensor: Tensor, name: str) -> None:
         seen = SeenTensor.of(tensor, name, frames_of(self.frame))
         for inner in inner_tensors(tensor):
             if storage_key(inner) not in self.storages and is_unbacked(inner):
                 self.unbacked[storage_key(inner)] = inner.untyped_storage()
             if storage_key(inner) in self.unbacked:
                 seen = seen._replace(address=0)
-                continue
-            self.storages.add(storage_key(inner))
-            if inner.device.type == "cpu" != self._device.type and inner.layout is torch.strided:
-                is_small = inner.nbytes <= _MOST_BYTES
-                self.probe(
-                    contents_of if is_small else version_of, inner, f"the contents of {name}"
-                )
+            else:
+                self.storages.add(storage_key(inner))
         self.tensors[id(tensor)] = seen
-        if tensor.requires_grad and tensor.is_leaf:
-            getter = local_gradient if is_sharded(tensor) else getattr
-            self._note(getter, tensor, "grad", f"{name}.grad")
+        self._undo.keep_memory(tensor)
 
     def attribute(self, owner: Any, key: str, name: str, must_exist: bool = False) -> Any:
         """Looks `key` up as Python would, but runs no code."""
@@ -195,8 +214,19 @@ class Reads:
             if is_lasting and classes[0].__flags__ & _IS_HEAP_TYPE:
                 return self._note(member, owner, shared, name)
             return member(owner, shared, MISSING)
+        if key == "__class__":
+            return kind
+        if type(shared) is _FIELD and is_a(owner, tuple):
+            return shared.__get__(owner)
         if hasattr(type(shared), "__set__"):
+            if is_a(owner, _BUFFERS) and key == "value":
+                self.contents(owner, name)
             return UNKNOWN
+        if shared is MISSING and is_a(owner, dict) and key not in (own or ()):
+            if not must_exist or dict.__contains__(owner, key):  # It may give its items so.
+                found = self.item(owner, key, name) if hasattr(kind, "__getattr__") else MISSING
+                if found is not MISSING:
+                    return found
         if own is not None and is_a(owner, torch.nn.Module) and key not in own:
             for table in _MODULE_TABLES:
                 if key in own.get(table, ()):
@@ -245,8 +275,8 @@ class Reads:
             return
         is_new = id(value) not in self._walked
         self._walked.add(id(value))
-        if is_a(value, (bytearray, numpy.ndarray)):
-            if (len(value) if is_a(value, bytearray) else value.nbytes) <= _MOST_BYTES:
+        if is_a(value, _BUFFERS):
+            if (value if is_a(value, numpy.ndarray) else memoryview(value)).nbytes <= _MOST_BYTES:
                 self.probe(_bytes, value, f"the contents of {name}")
             else:
                 self.unchecked.add(f"the contents of {name}, which is too large")
@@ -256,27 +286,38 @@ class Reads:
             self.unchecked.add(f"the items of {name}, which has too many")
             return
         if is_new:
-            self._undo.append((value, dict(value) if is_a(value, dict) else list(value)))
+            self._undo.keep_items(value)
         if is_a(value, set):
-            self.probe(_members, value, f"the members of {name}")
+            self.probe(members_of, value, f"the members of {name}")
         elif is_a(value, dict):
-            for key in list(dict.keys(value)):
-                self.entry(value, key, f"{name}[{key!r}]" if is_plain(key) else f"{name}[...]")
+            keys = list(dict.keys(value))
+            is_ordinary = type(value) in (dict, OrderedDict, defaultdict)
+            if is_new and is_ordinary and keys[1:] and all(map(is_plain, keys)):
+                self.probe(list, value, f"the order of {name}")
+            for key in keys:
+                label = f"{name}[{key!r}]" if is_plain(key) else f"{name}[...]"
+                self._inner(self.entry(value, key, label), label, is_new)
         else:
             for index in range(min(len(value), self.places[len, id(value), None][1])):
-                item = self._note(element, value, index, f"{name}[{index}]")
-                if is_a(item, (list, numpy.ndarray)):
-                    self.contents(item, f"{name}[{index}]")
+                label = f"{name}[{index}]"
+                self._inner(self._note(element, value, index, label), label, is_new)
+
+    def _inner(self, item: Any, name: str, is_first_walk: bool) -> None:
+        """C code takes nested lists as one value. Only a first walk descends, so a cycle ends."""
+        if is_first_walk and is_a(item, (list, numpy.ndarray)):
+            self.contents(item, name)
 
     def module(self, module: torch.nn.Module) -> None:
         """Notes what calling it depends on, apart from its `forward`."""
         name = type(module).__name__
+        if self.is_lasting(module):
+            self.probe(type, module, f"the class of {name}")
         for key in ("forward", "_compiled_call_impl"):
             self.attribute(module, key, f"{name}.{key}")
         if is_a(module, torch.jit.RecursiveScriptModule):
             self.probe(_scripted_state, module, f"an attribute of {module.original_name}")
             for key, tensor in (*module.named_parameters(), *module.named_buffers()):
-                self._inherit(tensor, f"{module.original_name}.{key}")
+                self.inherit(tensor, f"{module.original_name}.{key}")
         for key in _MODULE_HOOKS:
             self.contents(self.attribute(module, key, f"{name}.{key}"), f"{name}.{key}")
 
@@ -290,14 +331,9 @@ class Reads:
 
     def undo(self) -> None:
         """Puts back every place that can be written."""
-        for storage in self.unbacked.values():
-            storage.resize_(0)
         for place, first, _ in self.changes():
+            if is_flag(place) and not place.owner.is_leaf:
+                place.owner.detach_()
             if place.is_writable and place.getter is not element:
                 place.write(first)
-        for container, before in self._undo:
-            is_mapping = is_a(container, dict)
-            now = list(dict.keys(container) if is_mapping else container)
-            if len(now) != len(before) or any(a is not b for a, b in zip(now, before, strict=True)):
-                container.clear()
-                (container.extend if is_a(container, (list, deque)) else container.update)(before)
+        self._undo.run()

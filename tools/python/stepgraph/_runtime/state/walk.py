@@ -1,7 +1,9 @@
 """Follows the paths of one line of code over the objects that they lead to."""
 
 import builtins
+import importlib.util
 import io
+import sys
 import types
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,8 +14,9 @@ import torch
 
 from ..nesting import is_plain
 from .bytecode import Line, Path
+from .holders import behind_proxy, held_by
 from .places import MISSING
-from .reads import UNKNOWN, Reads, is_a
+from .reads import UNKNOWN, Reads, instance_dict, is_a
 
 _SEEDING = ("manual_seed", "manual_seed_all")
 
@@ -43,6 +46,11 @@ class Reach:
 
 def _root(reads: Reads, path: Path, scope: Scope) -> Any:
     kind, name = path.root
+    if kind == "module":
+        package = (scope.globals or {}).get("__package__")
+        is_known = scope.globals is not None and (package or not name.startswith("."))
+        full_name = importlib.util.resolve_name(name, package) if is_known else ""
+        return sys.modules.get(full_name, UNKNOWN)
     for cell in scope.cells.get(name, ()) if kind != "global" else ():
         reads.cell(cell, name)
     if kind == "local":
@@ -65,6 +73,7 @@ def _follow(reads: Reads, path: Path, scope: Scope, reach: Reach) -> None:
             rest = path.steps[index:]
             reach.loose.update(key if kind == "attribute" else "__getitem__" for kind, key in rest)
             return
+        value = behind_proxy(value)
         reads.see(value, name)
         if kind != "attribute":
             key = scope.locals.get(key, UNKNOWN) if kind == "local" else key
@@ -74,7 +83,8 @@ def _follow(reads: Reads, path: Path, scope: Scope, reach: Reach) -> None:
             continue
         if key == "get" and is_a(value, dict) and index + 1 < len(path.steps):
             continue
-        if key in _SEEDING and scope.globals is not None:
+        is_seeding = key in _SEEDING or (key == "set_state" and is_a(value, torch.Generator))
+        if is_seeding and scope.globals is not None:
             reach.effects.append(("seed", f"{name}.{key}"))
         if key.startswith("write") and is_a(value, io.IOBase) and reads.is_lasting(value):
             reach.effects.append(("output", name))
@@ -82,12 +92,21 @@ def _follow(reads: Reads, path: Path, scope: Scope, reach: Reach) -> None:
         if hasattr(type(value), "__get__") and not is_a(owner, (types.ModuleType, type)):
             reads.contents(owner, name)  # One of a container's methods may use all of it.
             reach.owners.append((owner, name))
+            _use_held(reads, owner, name, reach)
             if type(value) is types.FunctionType:
                 value = types.MethodType(value, owner)
         name = f"{name}.{key}"
     if value is not UNKNOWN and value is not MISSING:
         reads.see(value, name)
         reads.contents(value, name)
+        reach.values.append((value, name))
+        _use_held(reads, value, name, reach)
+
+
+def _use_held(reads: Reads, holder: Any, name: str, reach: Reach) -> None:
+    for value in held_by(reads, holder, name):
+        (reads.inherit if reads.is_lasting(holder) else reads.see)(value, name)
+        reads.contents(value, f"what {name} holds")
         reach.values.append((value, name))
 
 
@@ -96,6 +115,7 @@ def read_loosely(
 ) -> list[tuple[Any, str]]:
     """Notes those of `attributes` that `value` or its items have, and returns their values."""
     found: list[tuple[Any, str]] = []
+    value = behind_proxy(value)
     if depth == 0 or is_plain(value):
         return found
     if is_a(value, (dict, list, tuple, deque)) and len(value) <= 1000:
@@ -112,6 +132,12 @@ def read_loosely(
     return found
 
 
+def _candidates(owner: Any, strings: set[str], is_formatted: bool) -> set[str]:
+    """The attributes that a line with these strings may look up."""
+    own = instance_dict(owner) if is_formatted else None
+    return strings | {key for key in own or () if any(part and part in key for part in strings)}
+
+
 def walk(reads: Reads, line: Line, scope: Scope) -> Reach:
     reach = Reach(loose=set(line.loose))
     for path in line.paths:
@@ -120,9 +146,12 @@ def walk(reads: Reads, line: Line, scope: Scope) -> Reach:
     if any(value is getattr or value is hasattr or value is setattr for value in values):
         keys = line.strings | {value for value in values if type(value) is str}
         for value, name in list(reach.values):
-            for key in keys if reads.is_lasting(value) else ():
+            for key in (
+                _candidates(value, keys, line.is_formatted) if reads.is_lasting(value) else ()
+            ):
                 reads.contents(reads.attribute(value, key, f"{name}.{key}"), f"{name}.{key}")
     for value, name in list(reach.values):
+        reads.asks_about_capture |= name.endswith("is_current_stream_capturing")
         if value is print:
             reach.effects.append(("output", "print"))
         elif is_a(value, Iterator) and not is_a(value, io.IOBase) and reads.is_lasting(value):

@@ -23,7 +23,8 @@ aten = torch.ops.aten
 # These take host tensors by copying them to the device.
 _UPLOADING = (aten._to_copy, aten.copy_, aten.index, *host_reads.PUTS)
 # In inference mode these arrive whole, and would hide a copy or a read.
-_COMPOSITE = (aten.to, aten.type_as, aten.item, aten.is_nonzero)
+_COMPOSITE = (aten.to, aten.type_as, aten.item, aten.is_nonzero, aten.one_hot)
+_COMPOSITE_OVERLOADS = (aten.repeat_interleave.self_int,)
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 
 
@@ -33,7 +34,9 @@ def _parameters(operator: Any) -> tuple[list[str], set[str]]:
     arguments = operator._schema.arguments
     written = {a.name for a in arguments if a.alias_info is not None and a.alias_info.is_write}
     names = [argument.name for argument in arguments]
-    return names, set(names) if operator.namespace == "c10d" else written  # Those declare none.
+    # Collectives and batch norms do not declare theirs.
+    written |= set(names) if operator.namespace == "c10d" else {"running_mean", "running_var"}
+    return names, written
 
 
 def _named(names: list[str], args: Any, kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -74,7 +77,9 @@ class Operators(TorchDispatchMode):
         self.generators: dict[int, torch.Generator] = {}
         self.groups: list[Any] = []
         self.constants: list[Tensor] = []
-        self.ran_backward = False
+        self._nodes_run: set[int] = set()
+        self.lent: dict[int, Tensor] = {}
+        """By storage: the tensors on the host that a host part was given."""
         self.findings: list[Finding] = []
         self.waits: list[Finding] = []
         """The reads of an eager run. Code may skip them when it is captured."""
@@ -82,6 +87,17 @@ class Operators(TorchDispatchMode):
     @classmethod
     def ignore_compile_internals(cls) -> bool:
         return True  # Otherwise torch.compile is switched off, for good.
+
+    def has_passed(self, node: Any) -> bool:
+        """Whether a backward pass has run through this part of an autograd graph."""
+        pending, seen = [node], set()
+        while pending:
+            if (node := pending.pop()) is not None and node not in seen:
+                if node._sequence_nr() in self._nodes_run:
+                    return True
+                seen.add(node)
+                pending += [before for before, _ in node.next_functions]
+        return False
 
     def wait(self, finding: Finding) -> None:
         if self._graph is not None:
@@ -114,7 +130,7 @@ class Operators(TorchDispatchMode):
             return operator(*args, **kwargs)
         if any(hasattr(kind, "__tensor_flatten__") for kind in types):
             return NotImplemented  # The subclass goes first, and its own operators come here.
-        if operator.overloadpacket in _COMPOSITE:
+        if operator.overloadpacket in _COMPOSITE or operator in _COMPOSITE_OVERLOADS:
             with self:
                 key = torch._C.DispatchKey.CompositeImplicitAutograd
                 return operator._op_dk(key, *args, **kwargs)
@@ -143,12 +159,19 @@ class Operators(TorchDispatchMode):
     def _see(self, operator: Any, arguments: Any, tensors: Any, written: Any) -> None:
         self.used.update(map(storage_key, tensors))
         self.written.update(map(storage_key, written))
+        if self.lent and not self.lent.keys().isdisjoint(map(storage_key, tensors)):
+            message = "the step uses a tensor on the host that a host part was given"
+            consequence = "a replay sends it to the device before that part has run"
+            fix = "move it to the device first, or call that function before the step"
+            self._refuse(Finding("frozen-value", message, consequence, fix, here()))
         for _, value in arguments:
             if isinstance(value, torch.Generator) and value.device.type == self._device.device.type:
                 self.generators[value._cdata] = value  # type: ignore[attr-defined]
         if self._reads is not None:
-            self.ran_backward |= torch._C._current_graph_task_id() != -1
-            self._reads.touches_gradients |= self.ran_backward
+            self._reads.touches_gradients |= torch._C._current_graph_task_id() != -1
+            node = torch._C._current_autograd_node()  # type: ignore[attr-defined]
+            if node is not None and not hasattr(node, "variable"):
+                self._nodes_run.add(node._sequence_nr())
             for tensor in tensors:
                 self._reads.see(
                     tensor, f"a tensor that {operator.overloadpacket.__name__} is given"
