@@ -67,6 +67,7 @@ MODELS = {
     "ddp that looks for unused": lambda: replicated(find_unused_parameters=True),
     "ddp with a static graph": lambda: replicated(static_graph=True),
     "ddp with a hook": compressed,
+    "ddp compiled": lambda: torch.compile(replicated(), backend="eager"),
     "fsdp": sharded,
     "fsdp in bf16": lambda: sharded(mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32)),
 }

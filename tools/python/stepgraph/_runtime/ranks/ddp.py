@@ -1,5 +1,6 @@
 """Makes a DistributedDataParallel capturable, as its user built it."""
 
+import functools
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -85,6 +86,7 @@ def renew(ddp: Any, device: Device) -> None:
 def keeping_buffer_lists(assign: Callable[[Any], None]) -> Callable[[Any], None]:
     """Each forward pass lists the buffers anew, which would be a change of host state."""
 
+    @functools.wraps(assign)
     def assign_if_changed(ddp: Any) -> None:
         before = vars(ddp).get("modules_buffers"), vars(ddp).get("named_module_buffers")
         assign(ddp)

@@ -1,5 +1,6 @@
 """Finds the DDP and FSDP2 modules that a run enters, and readies them."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -54,6 +55,7 @@ class Wrappers:
     def _precede(self, scope: ExitStack, kind: type, name: str, enter: Any) -> None:
         original = getattr(kind, name)
 
+        @functools.wraps(original)
         def method(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
             if getattr(running.body, "wrappers", None) is self and torch.is_grad_enabled():
                 enter(wrapper)

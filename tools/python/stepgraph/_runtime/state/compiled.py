@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..findings import TORCH, is_users
+from ..findings import PACKAGE, TORCH, is_users
 from ..nesting import is_plain
 from .bytecode import lines_of
 from .places import cell_value
@@ -74,6 +74,9 @@ class _Survey:
 
     def _function(self, function: Any, instance: Any) -> None:
         code = function.__code__
+        if code.co_filename.startswith((PACKAGE, TORCH + "_compile.py")):  # They only pass on.
+            self.visit(getattr(function, "__wrapped__", None), code.co_name, instance)
+            return
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         variables = {name: cell_value(cell) for name, cell in cells.items()}
         for name, value in variables.items():

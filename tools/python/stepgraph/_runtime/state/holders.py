@@ -27,8 +27,8 @@ def _cached_results(function: Any) -> list[Any]:
     return [x for part in held for x in (part.values() if type(part) is dict else [part])]
 
 
-def _cached_members(function: Any) -> set[Any]:
-    return members_of(_cached_results(function))
+def _still_holds(members: set[Any], function: Any) -> bool:
+    return members <= members_of(_cached_results(function))
 
 
 def _context_value(variable: Any) -> Any:
@@ -49,7 +49,11 @@ def held_by(reads: Reads, value: Any, name: str) -> list[Any]:
         reads.probe(_context_value, value, name)
         return [value.get(None)]
     code = getattr(value.__wrapped__, "__code__", None) if kind is _CACHED else None
-    if code is not None and is_users(((code.co_filename, 0, ""),)):  # Libraries' keep growing.
-        reads.probe(_cached_members, value, f"the cache of {name}")
-        return _cached_results(value)
+    if code is not None and is_users(((code.co_filename, 0, ""),)):  # Libraries have too many.
+        results = _cached_results(value)
+        if id(value) not in reads.caches:
+            reads.caches.add(id(value))
+            probe = functools.partial(_still_holds, members_of(results))
+            reads.probe(probe, value, f"the cache of {name}")
+        return results
     return []

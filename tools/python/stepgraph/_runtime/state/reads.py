@@ -101,6 +101,7 @@ class Reads:
         self.late: set[Any] | None = None
         """Once a host part has run: the places, and the tensors' ids, that were touched since."""
         self.findings: list[Finding] = []
+        self.caches: set[int] = set()
         self.unchecked: set[str] = set()
         self.frame: types.FrameType | None = None
         """The code on whose behalf places are being noted."""
