@@ -9,8 +9,8 @@
 namespace stepgraph::plan {
 namespace {
 
-constexpr double left = 64;
-constexpr double top = 32;
+constexpr double left_margin = 64;
+constexpr double top_margin = 32;
 constexpr double width = 880;
 constexpr double plot_height = 480;
 constexpr double mebibyte = 1 << 20;
@@ -47,19 +47,21 @@ std::string draw(const std::string& title, std::span<const Lifetime> blocks,
                  "<text x='{2}' y='20' font-size='14'>{3}: {4} temporaries in {5:.1f} MiB, lower "
                  "bound {6:.1f} MiB</text>\n"
                  "<text x='{2}' y='{7}'>time within the step &#8594;</text>\n",
-                 left + width + 16, top + plot_height + 28, left, escaped(title), blocks.size(),
-                 static_cast<double>(placement.bytes) / mebibyte,
-                 static_cast<double>(peak_bytes(blocks)) / mebibyte, top + plot_height + 18);
+                 left_margin + width + 16, top_margin + plot_height + 28, left_margin,
+                 escaped(title), blocks.size(), static_cast<double>(placement.bytes) / mebibyte,
+                 static_cast<double>(peak_bytes(blocks)) / mebibyte, top_margin + plot_height + 18);
   for (const double part : {0., .25, .5, .75, 1.}) {
-    fmt::format_to(out, "<text x='{}' y='{}' text-anchor='end'>{:.4g} MiB</text>\n", left - 4,
-                   top + plot_height * (1 - part) + 4, bytes * part / mebibyte);
+    fmt::format_to(out, "<text x='{}' y='{}' text-anchor='end'>{:.4g} MiB</text>\n",
+                   left_margin - 4, top_margin + plot_height * (1 - part) + 4,
+                   bytes * part / mebibyte);
   }
   std::map<std::string, std::size_t> hues;
   for (std::size_t i = 0; i < blocks.size(); ++i) {
     const double w = static_cast<double>(blocks[i].end - blocks[i].begin) * per_tick;
     const double h = static_cast<double>(blocks[i].bytes) * per_byte;
-    const double x = left + static_cast<double>(blocks[i].begin) * per_tick;
-    const double y = top + plot_height - static_cast<double>(placement.offsets[i]) * per_byte - h;
+    const double x = left_margin + static_cast<double>(blocks[i].begin) * per_tick;
+    const double y =
+        top_margin + plot_height - static_cast<double>(placement.offsets[i]) * per_byte - h;
     const std::size_t hue = hues.emplace(names[i], hues.size() * 137 % 360).first->second;
     const std::string name = escaped(names[i]);
     fmt::format_to(out,

@@ -8,7 +8,7 @@ namespace stepgraph::trace {
 namespace {
 
 constexpr std::string_view magic = "SGTRACE";
-constexpr char version = 1;
+constexpr char format_version = 1;
 
 void read_events(std::istream& file, const std::function<void(Event)>& consume) {
   Decoder decoder{true};
@@ -23,7 +23,7 @@ void read_events(std::istream& file, const std::function<void(Event)>& consume) 
 }  // namespace
 
 FileWriter::FileWriter(std::string path) : path_{std::move(path)}, file_{path_, std::ios::binary} {
-  file_ << magic << version;
+  file_ << magic << format_version;
   require_success();
 }
 
@@ -54,7 +54,7 @@ void read_file(const std::string& path, const std::function<void(Event)>& consum
   if (!file.read(header.data(), std::ssize(header)) || !header.starts_with(magic)) {
     throw TraceError{path + " is not a stepgraph trace"};
   }
-  if (header.back() != version) {
+  if (header.back() != format_version) {
     throw TraceError{path + " has trace format " +
                      std::to_string(static_cast<unsigned char>(header.back())) +
                      ", and this release reads format 1"};

@@ -3,7 +3,7 @@
 #include "support/catch.hpp"
 
 namespace {
-constexpr int delay = 2000;
+constexpr int long_delay = 2000;
 constexpr int runs = 6;
 }  // namespace
 
@@ -14,7 +14,7 @@ TEST_CASE("memory that a fork uses is not reused until it joins") {
                 [&](sg::Frame& f) {
                   auto early = f.full<float>({1}, 1);
                   sg::Fork fork = f.fork();
-                  fork.launch(kernel::sleep, 1, 1, delay);
+                  fork.launch(kernel::sleep, 1, 1, long_delay);
                   fork.launch(kernel::add_scaled, 1, 1, totals[0], early, nullptr);
                   early = {};
                   f.launch(kernel::add_scaled, 1, 1, totals[1], f.full<float>({1}, 100), nullptr);
@@ -36,7 +36,7 @@ TEST_CASE("a foreign fork suspends reuse until its join") {
                 [&](sg::Frame& f) {
                   auto early = f.zeros<float>({1});
                   side.fork_from(f.stream());
-                  raw_sleep(delay, side.get());
+                  raw_sleep(long_delay, side.get());
                   raw_add(early.data(), 1000, side.get());
                   early = {};
                   {
@@ -63,7 +63,7 @@ TEST_CASE("a foreign fork gets no memory that was freed beside it") {
                   auto early = f.full<float>({1}, 1);
                   side.fork_from(f.stream());
                   if (is_at_work) raw_add(totals[1].data(), 1, side.get());
-                  f.launch(kernel::sleep, 1, 1, delay);
+                  f.launch(kernel::sleep, 1, 1, long_delay);
                   f.launch(kernel::add_scaled, 1, 1, totals[0], early, nullptr);
                   early = {};
                   const auto late = f.empty<float>({1});
@@ -86,7 +86,7 @@ TEST_CASE("a temporary may be exposed after it has got memory that was freed bes
                 [&](sg::Frame& f) {
                   auto early = f.full<float>({2}, 1);
                   side.fork_from(f.stream());
-                  f.launch(kernel::sleep, 1, 1, delay);
+                  f.launch(kernel::sleep, 1, 1, long_delay);
                   f.launch(kernel::add_scaled, 1, 1, total, early[1], nullptr);
                   early = {};
                   const auto shared = f.empty<float>({2});
@@ -115,7 +115,7 @@ TEST_CASE("an address that was taken in a call may be used on a foreign fork") {
                   const float* address = nullptr;
                   const auto use_beside = [&](cudaStream_t stream) {
                     side.fork_from(stream);
-                    raw_sleep(delay, side.get());
+                    raw_sleep(long_delay, side.get());
                     raw_add_from(total.data(), address, side.get());
                     source = {};
                     f.full<float>({1}, 1000);

@@ -1,6 +1,11 @@
 #include "library/differential/program.hpp"
 
 namespace differential {
+namespace {
+
+using Kind = Operation::Kind;
+
+}  // namespace
 
 Model::Model() : tensors(first_temporary, std::vector<int>(fixed_size)) {}
 
@@ -14,7 +19,6 @@ void Model::run(const Program& program, std::int64_t iteration) {
 }
 
 bool Model::run(const std::vector<Operation>& operations) {
-  using Kind = Operation::Kind;
   for (const Operation& operation : operations) {
     const auto [tensor, begin, count] = operation.to;
     std::vector<int>& to = tensors[tensor];

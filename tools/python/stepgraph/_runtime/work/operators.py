@@ -169,7 +169,7 @@ class Operators(TorchDispatchMode):
                 self.generators[value._cdata] = value  # type: ignore[attr-defined]
         if self._reads is not None:
             self._reads.touches_gradients |= torch._C._current_graph_task_id() != -1
-            node = torch._C._current_autograd_node()  # type: ignore[attr-defined]
+            node = torch._C._current_autograd_node()
             if node is not None and not hasattr(node, "variable"):
                 self._nodes_run.add(node._sequence_nr())
             for tensor in tensors:
