@@ -10,6 +10,8 @@ add_library(stepgraph_test_runner STATIC support/runner.cpp)
 stepgraph_configure_target(stepgraph_test_runner)
 target_include_directories(stepgraph_test_runner PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(stepgraph_test_runner PUBLIC Catch2::Catch2)
+# It is Catch2's own code, which takes a minute to optimise under the sanitizers.
+target_compile_options(stepgraph_test_runner PRIVATE $<$<CONFIG:Debug>:-O0>)
 
 # stepgraph_add_test(<name> [GPU] [SOME_ALONE] SOURCES ... [LIBRARIES ...]) makes test-bin/<name>.
 # Without a GPU, each case of a GPU test is reported as skipped. With SOME_ALONE, nothing runs

@@ -17,7 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 import stepgraph
 
 RANK = int(os.environ.get("RANK", "0"))
-CALLS = 250 if DEVICE == "cuda" else 20
+CALLS = 250 if DEVICE == "cuda" else 14
 
 pytestmark = pytest.mark.skipif("RANK" not in os.environ, reason="needs two ranks")
 

@@ -41,7 +41,7 @@ _PLUMBING = tuple(
     for name in (
         *("_dynamo/", "_inductor/", "_functorch/", "_ops.py", "_compile.py", "_library/", "fx/"),
         *("utils/_pytree.py", "utils/_python_dispatch.py", "amp/", "autograd/profiler.py"),
-        *("cuda/", "backends/", "_guards.py"),
+        *("cuda/", "backends/", "_guards.py", "distributed/tensor/_"),
     )
 )
 _MODULE_FILE = TORCH + "nn/modules/module.py"
