@@ -21,9 +21,9 @@ from .part_checks import Closure, passes_back
 from .ranks.wrappers import Wrappers
 from .rewinds import Rewinds
 from .state.reads import Reads
-from .state.settings import modes_put_back
 from .state.slots import Home
 from .state.tracer import Tracer
+from .state.undo import modes_put_back
 from .tensors import storage_key
 from .work.host_reads import read_of_value
 from .work.operators import Operators

@@ -36,6 +36,10 @@ def rebindings(name: str, places: list[tuple[Place, Any]], frames: Frames) -> li
     ]
 
 
+def _autocast_of(kind: str) -> tuple[torch.dtype, bool]:
+    return torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
+
+
 class _Lent:
     """A tensor in the graph's memory. It holds no view of a home, which would count as a user's."""
 
@@ -59,10 +63,7 @@ class DeferredPart:
     ) -> None:
         self._name, self._function, self._frames = name, function, here()
         self._has_grad = torch.is_grad_enabled()
-        self._autocasts = {
-            kind: (torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
-            for kind in ("cuda", "cpu")
-        }
+        self._autocasts = {kind: _autocast_of(kind) for kind in ("cuda", "cpu")}
         self.storages: set[int] = set()
         lent: dict[int, _Lent] = {}
 
@@ -121,12 +122,9 @@ class DeferredPart:
     @contextmanager
     def _modes(self) -> Iterator[None]:
         with torch.set_grad_enabled(self._has_grad), ExitStack() as scope:
-            for kind, (dtype, is_on) in self._autocasts.items():
-                if (dtype, is_on) != (
-                    torch.get_autocast_dtype(kind),
-                    torch.is_autocast_enabled(kind),
-                ):
-                    scope.enter_context(torch.autocast(kind, dtype, is_on))
+            for kind, setting in self._autocasts.items():
+                if setting != _autocast_of(kind):
+                    scope.enter_context(torch.autocast(kind, *setting))
             yield
 
     def end_here(self) -> None:

@@ -32,13 +32,13 @@ class Closure:
     def __init__(self, name: str, function: Any, reads: Reads, frames: Frames) -> None:
         self._name, self._reads, self._frames = name, reads, frames
         self._readers = list(_carried(function, reads))
-        self.values = [read() for read in self._readers]
+        self._values = [read() for read in self._readers]
 
     def findings(self) -> list[Finding]:
         """Call it when the body has ended."""
         if all(
             (is_plain(value) or self._reads.is_lasting(value)) and are_same(read(), value)
-            for read, value in zip(self._readers, self.values, strict=True)
+            for read, value in zip(self._readers, self._values, strict=True)
         ):
             return []
         message = f"{self._name} is marked with stepgraph.eager, and uses a variable of the step"

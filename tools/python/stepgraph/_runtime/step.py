@@ -90,7 +90,6 @@ class Step(Generic[P, R]):
         self._optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
         self._counts = Report(self._name)
         self._ranks = Ranks(self._name)
-        self._forget_variants()
         self.reset()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

@@ -1,7 +1,6 @@
 """Makes a DistributedDataParallel capturable, as its user built it."""
 
 import functools
-import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -11,8 +10,6 @@ import torch.distributed as dist
 from ..device import Device
 from ..findings import Finding, here
 from ..state.places import are_same
-
-_renewed: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 class _Untimed:
@@ -29,7 +26,7 @@ class _Untimed:
 
 
 def is_renewed(ddp: Any) -> bool:
-    return ddp in _renewed
+    return isinstance(ddp.logger, _Untimed)
 
 
 def _has_unlisted_hook(ddp: Any) -> bool:
@@ -80,7 +77,6 @@ def renew(ddp: Any, device: Device) -> None:
     ddp.logger = _Untimed(ddp.logger)
     ddp._has_rebuilt_buckets = False
     ddp.use_side_stream_for_tensor_copies = False  # That stream would not join a capture.
-    _renewed.add(ddp)
 
 
 def keeping_buffer_lists(assign: Callable[[Any], None]) -> Callable[[Any], None]:

@@ -42,7 +42,7 @@ _KINDS = {
     **dict.fromkeys(["BUILD_STRING", "BINARY_OP", "BINARY_ADD", "BINARY_MODULO"], "join"),
     **dict.fromkeys(["PRECALL", "CALL", "CALL_METHOD"], "call"),
 }
-LOOKUPS = ("getattr", "hasattr", "setattr")
+_LOOKUPS = ("getattr", "hasattr", "setattr")
 _NEUTRAL = {"EXTENDED_ARG", "COPY", "DUP_TOP", "DUP_TOP_TWO", "NOP"}
 
 
@@ -97,7 +97,7 @@ def _join_lookups(code: CodeType, lines: dict[int, Line]) -> None:
     """Gives the first line of a `getattr` the arguments that stand on later lines."""
     spans = code.co_positions() if hasattr(code, "co_positions") else ()
     for first, last in {(a, b) for a, b, _, _ in spans if a and b and a < b and a in lines}:
-        if any(path.root.value in LOOKUPS for path in lines[first].paths):
+        if any(path.root.value in _LOOKUPS for path in lines[first].paths):
             for later in (lines[n] for n in range(first + 1, last + 1) if n in lines):
                 lines[first].paths += later.paths
                 lines[first].strings |= later.strings

@@ -32,7 +32,7 @@ class Census:
         return told[1] if told is not None else bool(self._objects.has(value))
 
     def set(self, value: object, is_lasting: bool) -> None:
-        """For what the collector cannot reach, such as a tuple or an object that C code holds."""
+        """The collector does not know every object, such as a dict of plain values."""
         self._told[id(value)] = value, is_lasting
 
     def cells_of(self, frame: FrameType) -> dict[str, list[CellType]]:

@@ -173,9 +173,10 @@ def _guard_tensor(effects: Effects, seen: SeenTensor, is_late: bool = False) -> 
 def sort_effects(reads: Reads, device: torch.device) -> Effects:
     effects = Effects(findings=list(reads.findings), unbacked=list(reads.unbacked.values()))
     in_slots, in_guards, late = set(), set(), reads.late or set()
-    places = list(reads.places.items())
-    # Those of tensors come last, since a tensor that only a slot holds must not be held.
-    for identity, (place, first) in sorted(places, key=lambda item: is_flag(item[1][0])):
+    # Flags come last, since a tensor that only a slot holds must not be held.
+    for identity, (place, first) in sorted(
+        reads.places.items(), key=lambda item: is_flag(item[1][0])
+    ):
         if is_flag(place) and id(place.owner) in in_slots and id(place.owner) not in in_guards:
             continue
         is_idle = is_gradient(place) and not reads.touches_gradients and place.holds(first)

@@ -2,16 +2,13 @@
 
 import pickle
 import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy
 import torch
 from torch.nn.modules import module as modules
 from torch.optim import optimizer as optimizers
-
-from ..host_parts import replaced
 
 _C = torch._C
 _GLOBAL_HOOKS = [
@@ -79,25 +76,3 @@ def random_state(generator: Any) -> bytes:
     if isinstance(generator, random.SystemRandom):
         return generator.randbytes(16)
     return pickle.dumps(generator)
-
-
-@contextmanager
-def modes_put_back() -> Iterator[None]:
-    """If the run stops halfway: grad mode, and how far each GradScaler has come."""
-    had_grad, stages = torch.is_grad_enabled(), {}
-    check = torch.amp.GradScaler._check_scale_growth_tracker  # Each stage begins with it.
-
-    def noting(scaler: Any, *args: Any) -> Any:
-        if scaler not in stages:
-            states = stages[scaler] = scaler._per_optimizer_states.copy()
-            states.update({key: dict(state) for key, state in states.items()})
-        return check(scaler, *args)
-
-    try:
-        with replaced(torch.amp.GradScaler, "_check_scale_growth_tracker", noting):
-            yield
-    except BaseException:
-        torch.set_grad_enabled(had_grad)
-        for scaler, states in stages.items():
-            scaler._per_optimizer_states = states
-        raise

@@ -1,11 +1,14 @@
 """What a capture must put back, apart from the places that can be written."""
 
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..host_parts import replaced
 from ..tensors import address_of, storage_key
 
 
@@ -38,3 +41,25 @@ class Undo:
                 container.clear()
                 is_sequence = issubclass(type(container), (list, deque))
                 (container.extend if is_sequence else container.update)(before)
+
+
+@contextmanager
+def modes_put_back() -> Iterator[None]:
+    """If the run stops halfway: grad mode, and how far each GradScaler has come."""
+    had_grad, stages = torch.is_grad_enabled(), {}
+    check = torch.amp.GradScaler._check_scale_growth_tracker  # Each stage begins with it.
+
+    def noting(scaler: Any, *args: Any) -> Any:
+        if scaler not in stages:
+            states = stages[scaler] = scaler._per_optimizer_states.copy()
+            states.update({key: dict(state) for key, state in states.items()})
+        return check(scaler, *args)
+
+    try:
+        with replaced(torch.amp.GradScaler, "_check_scale_growth_tracker", noting):
+            yield
+    except BaseException:
+        torch.set_grad_enabled(had_grad)
+        for scaler, states in stages.items():
+            scaler._per_optimizer_states = states
+        raise
