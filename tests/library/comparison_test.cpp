@@ -5,6 +5,7 @@
 #include "record/graph_reader.hpp"
 #include "step/validate/audit.hpp"
 #include "step/validate/call_watch.hpp"
+#include "step/validate/framework.hpp"
 #include "step/validate/saved_state.hpp"
 #include "step/validate/stack_addresses.hpp"
 #include "support/catch.hpp"
@@ -48,6 +49,24 @@ TEST_CASE("graphs are compared by their edges too") {
   CHECK(compare_graphs(before, chain_of_memsets(4), {}).size() == 1);
   after.nodes[2].allowed = rules::bit(rules::Rule::changing_work);
   CHECK(compare_graphs(before, after, {}).empty());
+}
+
+TEST_CASE("under a framework, only NCCL's host functions may get another argument") {
+  const bool is_collective = GENERATE(false, true);
+  const auto captured = [&](std::uint64_t argument) {
+    trace::Event host = call(Kind::host_function, 0, 5);
+    host.value = argument;
+    trace::Event launch = call(Kind::kernel, 0);
+    auto kernel = std::make_shared<trace::Kernel>();
+    kernel->name = is_collective ? "ncclDevKernel_AllReduce" : "scale";
+    launch.kernel = std::move(kernel);
+    plan::Graph graph;
+    graph.add(host, {}, {});
+    graph.add(launch, {0}, {});
+    strip_addresses(graph, [](std::uint64_t) { return false; });
+    return graph;
+  };
+  CHECK(are_identical(captured(1), captured(2)) == is_collective);
 }
 
 TEST_CASE("work on a forked stream is captured and other work has escaped") {

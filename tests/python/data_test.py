@@ -1,5 +1,6 @@
 """Arguments, results, gradients and other tensors that cross the step's edge."""
 
+import gc
 from collections import UserDict, namedtuple
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ import pytest
 import torch
 from kit import DEVICE, batch, matches_eager, network, refusal, train_on
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
 import stepgraph
@@ -118,6 +120,29 @@ def test_activation_checkpoints(is_reentrant):
         return [model, [step(batch(i)) for i in range(7)]]
 
     matches_eager(scenario)
+
+
+def test_a_function_that_the_step_stands_in_for_is_no_change():
+    module = torch.cuda if DEVICE == "cuda" else torch
+
+    def scenario(wrap):
+        step = wrap(lambda x: x * len(module.get_rng_state()))
+        return [step(batch(i)) for i in range(7)]
+
+    assert matches_eager(scenario).variants == 1
+
+
+def test_the_gradients_of_the_warm_up_go_without_a_collection():
+    model = network()
+    step, storages = stepgraph.Step(lambda x: (model.zero_grad(), model(x).sum().backward())), []
+    gc.disable()
+    try:
+        for i in range(4):
+            step(batch(i))
+            storages.append(StorageWeakRef(model[0].weight.grad.untyped_storage()))
+        assert [storage.expired() for storage in storages] == [True, True, True, False]
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("to_none", [True, False])

@@ -225,7 +225,8 @@ def test_state_that_is_loaded_or_added_later_is_used():
         return [model, optimizer]
 
     report = matches_eager(scenario, replays=8)
-    assert (report.captures, report.variants) == (3, 2)  # The one with the old state is gone.
+    # The one with the old state is gone. On a GPU, the new group also moves the step counts.
+    assert (report.captures, report.variants) == (3, 2 if DEVICE == "cpu" else 1)
 
 
 def test_hooks_and_closures_are_still_called():

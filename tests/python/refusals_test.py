@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import logging
 import random
+import warnings
 from types import SimpleNamespace
 
 import numpy
@@ -339,3 +340,12 @@ def test_a_host_part_may_not_assign_a_gradient():
         loss.backward()
 
     assert "zero_grad assigns" in str(refusal(step))
+
+
+def test_a_warning_is_no_output(monkeypatch, capsys):
+    monkeypatch.setattr(warnings, "showwarning", lambda text, *_: print(text))
+    warnings.simplefilter("always")
+    step = stepgraph.Step(lambda x: (warnings.warn("slow", stacklevel=1), x + 1)[1])
+    for i in range(5):
+        assert torch.equal(step(batch(i)), batch(i) + 1)
+    assert step.report().replays == 2 and "slow" in capsys.readouterr().out

@@ -151,6 +151,8 @@ class TapeDevice:
     def on_capture_stream(self):
         return nullcontext()
 
+    on_callers_stream = on_capture_stream
+
     def can_capture(self, group):
         return True
 

@@ -49,6 +49,13 @@ def prepare(for_backward: bool = False) -> None:
     if not keys <= _prepared:
         _multiply(for_backward)
         _prepared.update(keys)
+    keep_seed()
+
+
+def keep_seed() -> None:
+    """Has the default generator allocate now, and keep, what it shares with graphs."""
+    import torch
+
     device = torch.cuda.current_device()
     if device not in _devices_with_seed:
         # A generator keeps its tensors for as long as any graph is registered with it.

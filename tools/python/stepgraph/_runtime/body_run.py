@@ -14,10 +14,11 @@ from .arguments import edits_of
 from .deferred_part import DeferredPart, rebindings, shared_places
 from .device import Device, Graph, Watch
 from .findings import Finding, here
-from .host_parts import replaced, running, schedulers_as_parts
+from .host_parts import running, schedulers_as_parts
 from .nesting import is_plain, leaves_of, map_leaves, tensors_of
 from .optimizers.repair import Repairs
 from .part_checks import Closure, passes_back
+from .patches import replaced
 from .ranks.wrappers import Wrappers
 from .rewinds import Rewinds
 from .state.reads import Reads
@@ -60,7 +61,7 @@ class BodyRun:
         known = self._lasting if self._lasting is not None else set()
         self.operators = Operators(device, inputs, reads, known, graph)
         unseen = self._tracer.paused if self._tracer else nullcontext
-        self.repairs = Repairs(device.device, reads, unseen, graph is not None)
+        self.repairs = Repairs(device, reads, unseen, graph is not None)
         self.wrappers = Wrappers(device, self._outside, graph is not None)
         self.rewinds = Rewinds(device.device)
         self._closures: list[Closure] = []
@@ -99,6 +100,7 @@ class BodyRun:
 
     def finish(self) -> None:
         """Lets go of the tensors that the run saw, now and not when the collector finds it."""
+        self.inputs, self.homes = [], {}
         if self._reads is not None:
             self._reads.clear()
 

@@ -153,6 +153,7 @@ def _record(
         reads.undo()
         reads.clear()
     _settle_entries(effects, homes, run, graph)
+    run.finish()
     if findings := [*effects.findings, *run.operators.findings, *graph.findings()]:
         raise Refusal(*findings)
     written = {storage_key(tensor) for tensor in effects.written()} | run.operators.written

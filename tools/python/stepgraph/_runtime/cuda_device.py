@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _memory
+from .. import _memory, _shared_state
 from .._errors import UsageError
 from .._native import core
 from .device import Graph, Watch
@@ -185,6 +185,7 @@ class CudaDevice:
         """The allocator of pinned memory takes these to be in a capture for good."""
         # Its own, so that cuBLAS's workspace for it lies in this Step's pool and serves no other.
         self._capture_stream = _new_stream(self._index)
+        _shared_state.keep_seed()  # On the capture's stream it would take a segment of its own.
 
     def enter(self) -> None:
         if (index := torch.cuda.current_device()) != self._index:
@@ -247,6 +248,9 @@ class CudaDevice:
 
     def on_capture_stream(self) -> AbstractContextManager[None]:
         return _detour(self._capture_stream)
+
+    def on_callers_stream(self) -> AbstractContextManager[None]:
+        return _detour(_last_streams[self._index])
 
     def can_capture(self, group: Any) -> bool:
         return bool(group._get_backend(self.device).name() == "nccl")

@@ -64,6 +64,9 @@ class Device(Protocol):
     def on_capture_stream(self) -> AbstractContextManager[None]:
         """For making things that keep the stream on which they were made."""
 
+    def on_callers_stream(self) -> AbstractContextManager[None]:
+        """For making tensors that last, which among a warm-up's would pin its cached memory."""
+
     def can_capture(self, group: Any) -> bool:
         """The collectives of a process group."""
 

@@ -9,6 +9,8 @@ from typing import Any, ParamSpec, Protocol
 import torch
 from torch.optim.lr_scheduler import LRScheduler
 
+from .patches import replaced
+
 P = ParamSpec("P")
 
 
@@ -39,17 +41,6 @@ def eager(function: Callable[P, Any]) -> Callable[P, Any]:
 
     marked: Callable[P, Any] = torch._disable_dynamo(functools.wraps(function)(part))
     return marked
-
-
-@contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """For an attribute of a class or a module."""
-    had, before = name in vars(owner), vars(owner).get(name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before) if had else delattr(owner, name)
 
 
 def _family(base: type) -> set[type]:

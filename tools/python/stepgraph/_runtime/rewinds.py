@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from .findings import Finding, here
-from .host_parts import replaced, running
+from .host_parts import running
+from .patches import replaced
 
 
 class Rewinds:

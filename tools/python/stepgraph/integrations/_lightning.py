@@ -94,7 +94,8 @@ class _Passes:
             loss = loss / batches_in_update
             with torch.autocast(loss.device.type, enabled=False):
                 self._backward(loss if scaler is None else scaler.scale(loss))
-        return output, self._calls
+        calls, self._calls = self._calls, []  # They would keep this call's autograd graph.
+        return output, calls
 
     def _training(self, *args: Any) -> Any:
         trainer = self._trainer

@@ -11,8 +11,10 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from ..device import Device
 from ..findings import Finding, Refusal, here
-from ..host_parts import replaced, running
+from ..host_parts import running
+from ..patches import replaced
 from ..shards import is_laid_out_like, local
 from ..state.reads import Reads
 from ..tensors import inner_tensors
@@ -62,12 +64,13 @@ class Repairs:
 
     def __init__(
         self,
-        device: torch.device,
+        device: Device,
         reads: Reads | None,
         unseen: Callable[[], AbstractContextManager[None]],
         is_capture: bool,
     ) -> None:
-        self._device = device
+        self._device = device.device
+        self._for_lasting_tensors = device.on_callers_stream
         self._reads = reads
         self._unseen = unseen
         self._is_capture = is_capture
@@ -162,7 +165,8 @@ class Repairs:
             else:
                 self._unsettle(optimizer)
                 placement_of(optimizer).give_back(optimizer)
-                original(optimizer)
+                with self._for_lasting_tensors():
+                    original(optimizer)
         return loss
 
     def _update(self, optimizer: Optimizer, formula: Formula) -> None:

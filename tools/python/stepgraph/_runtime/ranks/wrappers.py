@@ -11,7 +11,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..device import Device
 from ..findings import Finding
-from ..host_parts import replaced, running
+from ..host_parts import running
+from ..patches import replaced
 from . import ddp
 from .groups import is_distributed
 

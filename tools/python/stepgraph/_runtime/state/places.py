@@ -11,6 +11,7 @@ import torch
 
 from ..findings import Frames
 from ..nesting import is_plain, plain_key
+from ..patches import original_of
 from ..shards import local_gradient, set_local_gradient
 
 
@@ -73,7 +74,7 @@ class Place:
         try:
             if self.is_probe:
                 return self.getter(self.owner)
-            return self.getter(self.owner, self.key, MISSING)
+            return original_of(self.getter(self.owner, self.key, MISSING))
         except (ValueError, IndexError):  # An empty cell, or a list that has shrunk.
             return MISSING
 

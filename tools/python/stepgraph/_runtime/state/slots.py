@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from ..shards import local_gradient
-from ..tensors import blank_like, form_of, ordinary_tensors
+from ..tensors import blank_like, form_of, ordinary_tensors, storage_key
 from .places import MISSING, Place, are_same
 
 _homes: "weakref.WeakValueDictionary[Hashable, Home]" = weakref.WeakValueDictionary()
@@ -163,9 +163,30 @@ class Slots:
     def __init__(self, slots: list[Slot]) -> None:
         self.all = slots
         self._bindings = [_binding(slot.place) for slot in slots]
+        self._homes = [home for slot in slots for home in (slot.entry, slot.exit) if home]
+        self._storages = [storage_key(home.memory) for home in self._homes]
+        self._are_sharded = any(slot.place.getter is local_gradient for slot in slots)
+        self._when_vacant: Any = None
+
+    def _occupancy(self) -> Any:
+        """All that `_vacate_each` depends on, at a fifth of its cost."""
+        tensors = [home.tensor for home in self._homes if not home.is_lost]
+        facts = id, Tensor.data_ptr, sys.getrefcount, Tensor._use_count  # type: ignore[attr-defined]
+        return (
+            [id(slot.place.read()) for slot in self.all],
+            [list(map(fact, tensors)) for fact in facts],
+            list(map(torch._C._storage_Use_Count, self._storages)),
+        )
 
     def vacate(self) -> bool:
         """Frees the homes that a replay overwrites. Returns whether that changed any tensor."""
+        if self._when_vacant is not None and self._occupancy() == self._when_vacant:
+            return False
+        is_changed = self._vacate_each()
+        self._when_vacant = None if is_changed or self._are_sharded else self._occupancy()
+        return is_changed
+
+    def _vacate_each(self) -> bool:
         is_changed = False
         for slot, binding in zip(self.all, self._bindings, strict=True):
             entry, home = slot.entry, slot.exit

@@ -8,6 +8,7 @@ import enum
 import random
 import sys
 import sysconfig
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -41,13 +42,14 @@ _PLUMBING = tuple(
     for name in (
         *("_dynamo/", "_inductor/", "_functorch/", "_ops.py", "_compile.py", "_library/", "fx/"),
         *("utils/_pytree.py", "utils/_python_dispatch.py", "amp/", "autograd/profiler.py"),
-        *("cuda/", "backends/", "_guards.py", "distributed/tensor/_"),
+        *("cuda/", "backends/", "compiler/", "_guards.py", "distributed/tensor/_"),
     )
 )
 _MODULE_FILE = TORCH + "nn/modules/module.py"
 _SCALER_FILE = TORCH + "amp/grad_scaler.py"
 _MODULE_PLUMBING = ("__getattr__", "_wrapped_call_impl", "_call_impl", "inner")
 _STANDARD = sysconfig.get_path("stdlib")
+_WARNINGS = warnings.formatwarning.__code__.co_filename  # A replay need not repeat one.
 
 _EFFECTS = {
     "output": (
@@ -86,7 +88,7 @@ def _effect(kind: str, name: str, frames: Frames) -> Finding:
 
 @cache
 def _treatment(file: str) -> _Treatment:
-    if file.startswith((*_COMPILERS, "<frozen importlib")) or "-packages/triton/" in file:
+    if file.startswith((*_COMPILERS, _WARNINGS, "<frozen importlib")) or "-packages/triton/" in file:
         return _Treatment.SKIP_WITH_CALLEES
     if file.startswith((PACKAGE, *_PLUMBING)) or "/torchinductor_" in file:
         return _Treatment.SKIP

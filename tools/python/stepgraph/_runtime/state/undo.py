@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..host_parts import replaced
+from ..patches import replaced
 from ..tensors import address_of, storage_key
 
 
