@@ -44,10 +44,12 @@ def test_numbers_and_short_lists_are_put_on_the_device():
     matches_eager(scenario)
 
 
-def test_inductor_inside_the_step():
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_inductor_inside_the_step(mode):
     def scenario(wrap):
         model = network()
-        compiled, optimizer = torch.compile(model), torch.optim.SGD(model.parameters(), 0.1)
+        compiled = torch.compile(model, mode=mode)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
         step = wrap(lambda x: train_on(compiled, optimizer, x))
         return [model, [step(batch(i)) for i in range(24)]]
 
@@ -85,6 +87,40 @@ def test_work_on_the_default_stream_is_refused_before_it_escapes():
 
     assert refusal(step).hazards[0].rule == "legacy-stream"
     assert total.tolist() == [3] * 6
+
+
+def test_an_event_may_tie_streams_but_not_time_the_step():
+    event, side = torch.cuda.Event(enable_timing=True), torch.cuda.Stream()
+
+    def forked(x):
+        event.record()
+        with torch.cuda.stream(side):
+            event.wait()
+            x.mul_(2)
+        torch.cuda.current_stream().wait_stream(side)
+        return x + 1
+
+    matches_eager(lambda wrap: list(map(wrap(forked), map(batch, range(7)))))
+    (hazard,) = refusal(stepgraph.Step(lambda x: (x + 1, event.record()))).hazards
+    assert "records an event" in hazard.message
+    event.synchronize()
+
+
+def test_the_warm_up_leaves_no_memory_behind():
+    def outside_pools():
+        segments = torch.cuda.memory_snapshot()
+        return sum(s["total_size"] for s in segments if s["segment_pool_id"] == (0, 0))
+
+    training(stepgraph.Step)[1](batch(0))  # cuBLAS's workspace stays.
+    model = torch.nn.Sequential(*(torch.nn.Linear(2048, 2048, False) for _ in range(4))).cuda()
+    optimizer = torch.optim.AdamW(model.parameters())
+    step = stepgraph.Step(lambda x: train_on(lambda x: model(x)[:, :3], optimizer, x))
+    torch.cuda.empty_cache()
+    before = outside_pools()
+    for _ in range(6):
+        step(torch.ones(8, 2048, device="cuda"))
+    torch.cuda.empty_cache()
+    assert outside_pools() - before <= 2 * 4 * model[0].weight.nbytes + (8 << 20)
 
 
 def test_cuda_is_sound_after_a_capture_that_it_ended():

@@ -20,7 +20,11 @@ class Uploads(tape.TapeDevice):
     def capturing(self, generators, is_audit):
         graph = tape.Tape()
         graph.constant = lambda host: self.constants.append(host.clone()) or host.to("meta")
-        yield graph
+        tape.is_open.value = True
+        try:
+            yield graph
+        finally:
+            tape.is_open.value = False
 
     def upload(self, to, host):
         self.sent.append(host.clone())
@@ -80,6 +84,34 @@ COUNT = torch.zeros(())
 def test_host_work_that_cannot_be_repeated_is_refused(body, words):
     step = stepgraph.Step(body, max_variants=2)
     assert words in str(refusal(step, lambda i: (torch.arange(4.0) * i,)))
+
+
+@pytest.mark.parametrize("is_seen_by_a_part", [False, True])
+def test_a_host_tensor_may_be_written_if_it_is_left_as_it_was(is_seen_by_a_part):
+    used = torch.zeros(3)
+    look = stepgraph.eager(lambda: None) if is_seen_by_a_part else lambda: None
+
+    @stepgraph.Step
+    def step(_x):
+        used[1] = 1
+        sent = used.to("meta")
+        look()
+        used.zero_()
+        return sent
+
+    if is_seen_by_a_part:
+        assert "changes a tensor on the host" in str(refusal(step, lambda i: (numbers(i),)))
+        return
+    for i in range(20):
+        step(numbers(i))
+    assert step.report().audits == 1 and Uploads.constants[0].tolist() == [0, 1, 0]
+
+
+def test_what_a_capture_alone_writes_on_the_host_is_put_back():
+    count = torch.zeros(())
+    step = stepgraph.Step(lambda _: count.add_(tape.is_open.value).to("meta"))
+    assert "changes a tensor on the host" in str(refusal(step))
+    assert count == 0
 
 
 def test_a_tensor_that_a_host_part_was_given_cannot_be_uploaded():

@@ -106,6 +106,16 @@ def test_training_matches_eager(kind):
     assert report.captures == 1 and report.audits > 0
 
 
+def test_a_compiled_ddp_keeps_no_gradient_node_of_its_first_stream():
+    def node():
+        return torch.autograd.graph.get_gradient_edge(next(model.parameters())).node
+
+    model = torch.compile(replicated(), backend="eager")
+    node().metadata["is_old"] = True
+    stepgraph.Step(lambda x: model(x).sum().backward())(data(0))
+    assert not node().metadata
+
+
 @PLAIN
 def test_gradients_accumulate_and_are_kept_outside(make):
     def scenario(wrap):

@@ -156,7 +156,7 @@ class TapeDevice:
     def can_capture(self, group):
         return True
 
-    def destroy_graphs(self):
+    def destroy_graphs(self, group):
         for graph in self.graphs:
             graph.segments.clear()
 

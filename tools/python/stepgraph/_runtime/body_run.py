@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._inductor import config as inductor
 from torch.optim.lr_scheduler import LRScheduler
 
 from .arguments import edits_of
 from .deferred_part import DeferredPart, rebindings, shared_places
 from .device import Device, Graph, Watch
+from .events import events_checked
 from .findings import Finding, here
 from .host_parts import running, schedulers_as_parts
 from .nesting import is_plain, leaves_of, map_leaves, tensors_of
@@ -79,14 +81,18 @@ class BodyRun:
             # A cast that an autocast around the step has cached must not be taken for a constant.
             torch.clear_autocast_cache()
             scope.callback(torch.clear_autocast_cache)
+            # Under mode="reduce-overhead", compiled code would launch graphs of its own.
+            scope.enter_context(inductor.patch({"triton.cudagraph_capture_sizes": ()}))
             scope.enter_context(schedulers_as_parts())
             scope.enter_context(self.repairs.installed())
             scope.enter_context(self.wrappers.installed())
             if self._reads is not None:
                 scope.enter_context(self.rewinds.installed())
+                scope.enter_context(events_checked(self._reads, self))
             if self._graph is not None:
                 scope.enter_context(modes_put_back())
             if self._lasting is not None:
+                scope.callback(self._settle_host_writes)
                 self._observe_operators(scope)
             scope.callback(setattr, running, "body", running.body)
             running.body = self
@@ -103,6 +109,9 @@ class BodyRun:
         self.inputs, self.homes = [], {}
         if self._reads is not None:
             self._reads.clear()
+
+    def _settle_host_writes(self) -> None:
+        self.operators.findings += self.operators.host_writes.settle()
 
     def _observe_operators(self, scope: ExitStack) -> None:
         # With this, torch.tensor(x, device=...) makes its copy where a mode can see it.
@@ -160,6 +169,7 @@ class BodyRun:
     def _host_part(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         name = getattr(function, "__qualname__", type(function).__name__)
         self._check_outgoing(f"the call of {name}", (args, kwargs))
+        self._settle_host_writes()
         if self._reads is not None:
             self._reads.late = self._reads.late or set()
             self._closures.append(Closure(name, function, self._reads, here()))

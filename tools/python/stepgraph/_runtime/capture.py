@@ -212,7 +212,8 @@ def audit(device: Device, function: Callable[..., Any], call: Call, recording: R
                 _copy_home(recording.copied)
     finally:
         recording.effects.restore()
-    if findings := compare(recording.log, run.operators.log, by_address=True):
+    changes = compare(recording.log, run.operators.log, by_address=True)
+    if findings := [*run.operators.findings, *changes]:
         raise Refusal(*findings)
     findings, is_same = recording.graph.compare(graph)
     if findings:

@@ -81,8 +81,11 @@ class _Watch:
 
 
 class _Graph:
-    def __init__(self, index: int, pool: Any, generators: Sequence[Any], is_audit: bool) -> None:
-        self._index = index
+    def __init__(
+        self, owner: "CudaDevice", pool: Any, generators: Sequence[Any], is_audit: bool
+    ) -> None:
+        self._owner = owner  # While this lives, its process group can reach it through there.
+        self._index = owner.device.index
         self.pool = pool
         self._generators = generators
         self._is_audit = is_audit
@@ -121,7 +124,7 @@ class _Graph:
         with suppress(RuntimeError):
             torch._C._cuda_endAllocateToPool(self._index, self.pool)
             torch._C._cuda_releasePool(self._index, self.pool)
-        empty = _Graph(self._index, torch.cuda.graph_pool_handle(), self._generators, True)
+        empty = _Graph(self._owner, torch.cuda.graph_pool_handle(), self._generators, True)
         with suppress(RuntimeError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             empty.begin()
@@ -231,7 +234,7 @@ class CudaDevice:
             if gc.isenabled():  # Destroying a graph or a pool during a capture breaks it.
                 gc.disable()
                 scope.callback(gc.enable)
-            graph = _Graph(self._index, self._pool(scope), generators, is_audit)
+            graph = _Graph(self, self._pool(scope), generators, is_audit)
             _upload_stream(self._index).wait_stream(torch.cuda.current_stream())
             # Beginning a capture writes the generators' state, which queued replays still read.
             scope.enter_context(_detour(self._capture_stream))
@@ -244,7 +247,7 @@ class CudaDevice:
                 graph.abandon()
                 self._failed_pools |= {graph.pool} if graph.has_failed else set()
                 raise
-            self._graphs.add(graph)
+            graph.abandon() if is_audit else self._graphs.add(graph)
 
     def on_capture_stream(self) -> AbstractContextManager[None]:
         return _detour(self._capture_stream)
@@ -255,7 +258,7 @@ class CudaDevice:
     def can_capture(self, group: Any) -> bool:
         return bool(group._get_backend(self.device).name() == "nccl")
 
-    def destroy_graphs(self) -> None:
+    def destroy_graphs(self, group: Any) -> None:
         for graph in list(self._graphs):
             graph.abandon()
         self._graphs.clear()

@@ -70,8 +70,8 @@ class Device(Protocol):
     def can_capture(self, group: Any) -> bool:
         """The collectives of a process group."""
 
-    def destroy_graphs(self) -> None:
-        """Now, whoever still refers to them."""
+    def destroy_graphs(self, group: Any) -> None:
+        """Now, whoever refers to them. It does not wait, since a rank of `group` may have ended."""
 
     def may_keep_results(self) -> bool:
         """Whether a tensor of the open capture keeps its value until that graph runs again."""

@@ -239,16 +239,16 @@ class Step(Generic[P, R]):
         return self._variants.select(call, self._counts.calls)
 
     def _join(self, groups: list[Any]) -> None:
+        assert self._device is not None
         for group in self._ranks.join(groups):
             release_before_the_end(group, self._leave)
+            # Until they are collected, a Step's graphs and its device may outlive it.
+            release_before_the_end(group, self._device.destroy_graphs)
             self._forget_variants()  # Their serial numbers were not agreed with this group.
 
     def _leave(self, group: Any) -> None:
-        """It does not wait for the device, which may be waiting for a rank that has ended."""
         self._ranks.groups.remove(group)
         self._forget_variants()
-        if self._device is not None:
-            self._device.destroy_graphs()
 
     def _warm_up(self, device: Device, call: Call, variant: Variant) -> Any:
         is_watched = variant.phase.watches_warm_up() and not variant.is_cold

@@ -1,6 +1,7 @@
 """Makes a DistributedDataParallel capturable, as its user built it."""
 
 import functools
+import gc
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -48,6 +49,14 @@ def hazards(ddp: Any) -> list[Finding]:
     return []
 
 
+def _drop_reducer(ddp: Any) -> None:
+    """Its gradient nodes are used again while it lives, and torch.compile copies attributes."""
+    reducer = ddp.reducer
+    for holder in (vars(ddp), *gc.get_referrers(reducer)):
+        if type(holder) is dict and holder.get("reducer") is reducer:
+            holder.update(reducer=None, logger=None)
+
+
 def renew(ddp: Any, device: Device) -> None:
     """Gives it a new reducer, if it can. All ranks must, since that rebuilds its buckets.
 
@@ -66,7 +75,7 @@ def renew(ddp: Any, device: Device) -> None:
         parameters, are_sparse = ddp._build_params_for_reducer()
         names = ddp._build_debug_param_to_name_mapping(parameters)
         ddp._remove_autograd_hooks()
-        ddp.reducer = ddp.logger = None  # The old nodes must go first, or they are used again.
+        _drop_reducer(ddp)
         with device.on_capture_stream():
             ddp._ddp_init_helper(parameters, are_sparse, names, ddp.static_graph)
     if ddp.static_graph:

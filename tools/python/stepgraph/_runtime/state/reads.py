@@ -103,8 +103,8 @@ class Reads:
         self.findings: list[Finding] = []
         self.caches: set[int] = set()
         self.unchecked: set[str] = set()
-        self.frame: types.FrameType | None = None
-        """The code on whose behalf places are being noted."""
+        self._frame: types.FrameType | None = None
+        self._frames: Frames = ()
         self.touches_gradients = False
         self.asks_about_capture = False
         """Such code may skip its reads of the device when it is captured."""
@@ -114,7 +114,15 @@ class Reads:
     def clear(self) -> None:
         for held in (self.census, self.places, self.tensors):
             held.clear()
-        self.frame, self._undo = None, Undo()
+        self._undo = Undo()
+
+    def speak_for(self, frame: types.FrameType | None) -> None:
+        """Sets the code on whose behalf places are noted."""
+        self._frame, self._frames = frame, ()
+
+    def _where(self) -> Frames:
+        self._frames = self._frames or frames_of(self._frame)
+        return self._frames
 
     def is_lasting(self, value: object) -> bool:
         return value in self.census
@@ -130,7 +138,7 @@ class Reads:
         if self.late is not None:
             self.late.add(identity)
         if identity not in self.places:
-            place.frames = frames_of(self.frame)
+            place.frames = self._where()
             name = place.name = _SPELLED_OUT.sub(r".\1", name)
             self.places[identity] = place, value
             if not is_probe:
@@ -189,7 +197,7 @@ class Reads:
                 self._note(getter, tensor, "grad", f"{name}.grad")
 
     def _first_sight(self, tensor: Tensor, name: str) -> None:
-        seen = SeenTensor.of(tensor, name, frames_of(self.frame))
+        seen = SeenTensor.of(tensor, name, self._where())
         for inner in inner_tensors(tensor):
             if storage_key(inner) not in self.storages and is_unbacked(inner):
                 self.unbacked[storage_key(inner)] = inner.untyped_storage()

@@ -182,14 +182,14 @@ class Tracer:
 
     def examine(self, frame: FrameType, action: Callable[..., None], *arguments: Any) -> None:
         """An exception from here would break the body in the middle, so it becomes a finding."""
-        self.reads.frame = frame
+        self.reads.speak_for(frame)
         try:
             with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
                 action(frame, *arguments)
         except Exception as error:
             self.reads.findings.append(_effect("unknown", repr(error), frames_of(frame)))
         finally:
-            self.reads.frame = None
+            self.reads.speak_for(None)
 
     def _plumbing(self, frame: FrameType) -> None:
         """Notes at once what a frame of PyTorch's own would read."""

@@ -12,11 +12,11 @@ from ..device import Device, Graph
 from ..findings import Finding, Refusal, here
 from ..nesting import is_plain, tensors_of
 from ..ranks.groups import group_of, why_not_capturable
-from ..state.effects import CHANGE_HELP
 from ..state.reads import Reads
 from ..tensors import address_of, blank_like, storage_key
 from . import host_reads
 from .host_work import HostWork
+from .host_writes import HostWrites, changed_on_host
 from .log import Operation, frozen
 
 aten = torch.ops.aten
@@ -71,6 +71,7 @@ class Operators(TorchDispatchMode):
         self._graph = graph
         self._made_by_device: dict[int, Tensor] = {}
         self.host = HostWork(tensor for tensor in inputs if tensor.device != device.device)
+        self.host_writes = HostWrites(graph is not None)
         self.log: list[Operation] = []
         self.used: set[int] = set()
         self.written: set[int] = set()
@@ -190,12 +191,13 @@ class Operators(TorchDispatchMode):
             self._refuse(Finding("outside-dependency", message, why_not, fix, here()))
 
     def _on_host(self, operator: Any, args: Any, kwargs: Any, tensors: Any, written: Any) -> Any:
-        if any(storage_key(tensor) in self._lasting for tensor in written):
-            message = "the step changes a tensor on the host"
-            consequence = "a replay runs no Python, so it would not"
-            self._refuse(Finding("frozen-value", message, consequence, CHANGE_HELP, here()))
+        lasting = [tensor for tensor in written if storage_key(tensor) in self._lasting]
         if not any(map(self.host.varies, tensors)):
+            for tensor in lasting:
+                self.host_writes.note(tensor)
             return operator(*args, **kwargs)
+        if lasting:
+            self._refuse(changed_on_host(here()))
         if host_reads.returns_value(operator):
             self.wait(host_reads.read_of_value("an argument's values"))
         elif host_reads.has_shape_from_values(operator, args, kwargs):
