@@ -162,7 +162,7 @@ void Watch::add_copy_source(std::uint64_t address, std::uint64_t bytes) {
   if (events_) watcher().recorder.add_copy_source(address, bytes);
 }
 
-std::vector<Event> Watch::take() {
+std::vector<Event> Watch::take(bool (*needs_names)(const Event&)) {
   Events taken;
   if (!events_) return taken;
   Watcher& shared = watcher();
@@ -171,7 +171,9 @@ std::vector<Event> Watch::take() {
     taken.swap(*events_);
   }
   const std::lock_guard lock{shared.symbolizer_mutex};
-  for (Event& event : taken) shared.symbolizer.resolve(event);
+  for (Event& event : taken) {
+    if (needs_names == nullptr || needs_names(event)) shared.symbolizer.resolve(event);
+  }
   return taken;
 }
 

@@ -57,8 +57,9 @@ class Watch {
   /// Tells of pinned memory that a step will copy, so that a write before that copy is seen.
   void add_copy_source(std::uint64_t address, std::uint64_t bytes);
 
-  /// The events so far, with functions, files and lines.
-  std::vector<trace::Event> take();
+  /// The events so far, with functions, files and lines. `needs_names` leaves those out of some
+  /// native stacks, because a framework's symbols take a third of a second to read.
+  std::vector<trace::Event> take(bool (*needs_names)(const trace::Event&) = nullptr);
 
  private:
   Attachment attachment_;

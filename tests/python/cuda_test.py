@@ -135,6 +135,29 @@ def test_cuda_is_sound_after_a_capture_that_it_ended():
         matches_eager(scenario, replays=0, on_hazard="eager")
 
 
+def test_a_capture_that_runs_out_of_memory_can_be_retried():
+    def scenario(wrap):
+        model, body = training(lambda function: function)
+        sizes = [1 << 50]
+
+        @wrap
+        def step(x):
+            loss = body(x)
+            if torch.cuda.is_current_stream_capturing():
+                torch.empty(sizes[0], dtype=torch.uint8, device="cuda")
+            return loss
+
+        for i in range(12):
+            try:
+                step(batch(i))
+            except torch.OutOfMemoryError:
+                sizes[0] = 1
+                step(batch(i))
+        return model
+
+    matches_eager(scenario)
+
+
 def test_calls_follow_the_current_stream():
     def scenario(wrap):
         model, step = training(wrap)

@@ -92,9 +92,9 @@ def test_a_host_tensor_may_be_written_if_it_is_left_as_it_was(is_seen_by_a_part)
     look = stepgraph.eager(lambda: None) if is_seen_by_a_part else lambda: None
 
     @stepgraph.Step
-    def step(_x):
+    def step(x):
         used[1] = 1
-        sent = used.to("meta")
+        sent = used.to("meta"), (x[:3] * used).to("meta")
         look()
         used.zero_()
         return sent
@@ -105,6 +105,7 @@ def test_a_host_tensor_may_be_written_if_it_is_left_as_it_was(is_seen_by_a_part)
     for i in range(20):
         step(numbers(i))
     assert step.report().audits == 1 and Uploads.constants[0].tolist() == [0, 1, 0]
+    assert Uploads.sent[-1].tolist() == [0, 20, 0]
 
 
 def test_what_a_capture_alone_writes_on_the_host_is_put_back():

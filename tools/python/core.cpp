@@ -143,7 +143,7 @@ class CallLog {
   void end(bool keeps) {
     if (!watch_) return;
     watch_->end_step();
-    std::vector<trace::Event> events = watch_->take();
+    std::vector<trace::Event> events = watch_->take(is_own_launch);
     watch_.reset();
     if (!keeps) return;
     drop_other_captures(events);

@@ -7,18 +7,14 @@
 #include "rules/trace_checker.hpp"
 
 namespace stepgraph::detail {
-namespace {
 
 using rules::Rule;
 
-/// By the kernel's name alone, since every launch from Python passes through some library.
 bool is_own_launch(const trace::Event& event) {
   rules::Call call;
   call.kernel = event.kernel;
   return event.kind == trace::Kind::kernel && rules::is_own_kernel(call);
 }
-
-}  // namespace
 
 std::vector<rules::Finding> judge_beside_framework(std::span<const trace::Event> events) {
   rules::TraceChecker checker{{.skip_steps = 0, .same_body = true}};

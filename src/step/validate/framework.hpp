@@ -14,6 +14,10 @@
 
 namespace stepgraph::detail {
 
+/// Whether it is a launch that bypasses the framework. This goes by the kernel's name alone, since
+/// every launch from Python passes through some library.
+bool is_own_launch(const trace::Event& event);
+
 /// From watched eager iterations: work that a capture would miss, and values that change in the
 /// launches that bypass the framework.
 std::vector<rules::Finding> judge_beside_framework(std::span<const trace::Event> events);

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from ..device import Device
@@ -84,6 +85,9 @@ def renew(ddp: Any, device: Device) -> None:
     for hook, state in ddp._comm_hooks:
         dist._register_comm_hook(ddp.reducer, state, hook)
     ddp.logger = _Untimed(ddp.logger)
+    # Eager calls run on other streams than the nodes', and on purpose.
+    if warn := getattr(torch.autograd.graph, "set_warn_on_accumulate_grad_stream_mismatch", None):
+        warn(False)
     ddp._has_rebuilt_buckets = False
     ddp.use_side_stream_for_tensor_copies = False  # That stream would not join a capture.
 

@@ -88,7 +88,10 @@ def _effect(kind: str, name: str, frames: Frames) -> Finding:
 
 @cache
 def _treatment(file: str) -> _Treatment:
-    if file.startswith((*_COMPILERS, _WARNINGS, "<frozen importlib")) or "-packages/triton/" in file:
+    if (
+        file.startswith((*_COMPILERS, _WARNINGS, "<frozen importlib"))
+        or "-packages/triton/" in file
+    ):
         return _Treatment.SKIP_WITH_CALLEES
     if file.startswith((PACKAGE, *_PLUMBING)) or "/torchinductor_" in file:
         return _Treatment.SKIP

@@ -22,9 +22,12 @@ class HostWrites:
         self._is_capture = is_capture
         self._before: dict[int, tuple[Tensor, Tensor, Frames]] = {}
 
+    def has(self, tensor: Tensor) -> bool:
+        return storage_key(tensor) in self._before
+
     def note(self, tensor: Tensor) -> None:
         """Before it is written."""
-        if storage_key(tensor) not in self._before:
+        if not self.has(tensor):
             whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage())
             self._before[storage_key(tensor)] = whole, whole.clone(), here()
 

@@ -202,9 +202,10 @@ class Operators(TorchDispatchMode):
             self.wait(host_reads.read_of_value("an argument's values"))
         elif host_reads.has_shape_from_values(operator, args, kwargs):
             self.wait(host_reads.read_of_shape(operator))
-        return self.host.run(
-            operator, args, kwargs, written, lambda tensor: storage_key(tensor) in self._lasting
-        )
+        return self.host.run(operator, args, kwargs, written, self._is_as_between_calls)
+
+    def _is_as_between_calls(self, tensor: Tensor) -> bool:
+        return storage_key(tensor) in self._lasting and not self.host_writes.has(tensor)
 
     def _check(self, operator: Any, args: Any, kwargs: Any, tensors: Any, written: Any) -> None:
         device, target = self._device.device, kwargs.get("device")
