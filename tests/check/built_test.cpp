@@ -95,6 +95,20 @@ TEST_CASE("leftovers in a struct are never errors") {
   CHECK(judge_word(0, [](int i) { return i % 3 == 0 ? 64 : 0; }) == note);
 }
 
+TEST_CASE("what looks like a float is one in PyTorch's functor and not in its table of strides") {
+  const auto verdict = [](std::size_t word) {
+    Run run;
+    for (int i = 0; i < 8; ++i) {
+      std::vector<std::uint64_t> words(67);
+      words[word] = bits(1.0F / (i + 3)) << 32;
+      run.step({launch("_ZN2at6native18elementwise_kernelE1S", words, 1, true)});
+    }
+    return run.verdict();
+  };
+  CHECK(verdict(9).empty());
+  CHECK(verdict(66) == "error frozen-value:1");
+}
+
 TEST_CASE("a value that starts to change late is found") {
   Run run;
   for (int i = 0; i < 3000; ++i) run.step({launch("_Z1kl", {i < 2990 ? 1U : 2U})});

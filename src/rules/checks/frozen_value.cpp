@@ -112,7 +112,7 @@ class Examiner {
 
   void examine_opaque(const Field& field, const Place& place) {
     // An empty struct is one byte of garbage.
-    if (field.size == 1) return;
+    if (field.size == 1 || is_in_stride_table(call_, field, place.offset)) return;
     if (field.size == 2) return report(place, true, Reading::noise);
     if (place.size == 8) {
       if (place.history.held_pointer) return;

@@ -142,6 +142,12 @@ bool may_hold_garbage(const Call& call, const Field& field) {
   return field.size >= roomy || has_garbage_near(call, field, field.offset, field.size);
 }
 
+bool is_in_stride_table(const Call& call, const Field& field, std::uint32_t offset) {
+  constexpr std::uint32_t least_size = 4 + 25 * (12 + 4);  // A count; dividers; one's strides.
+  return field.size > least_size && offset - field.offset < least_size &&
+         call.kernel->name.starts_with("_ZN2at6native18elementwise_kernel");
+}
+
 bool is_own_kernel(const Call& call) {
   // For libraries that are headers or linked statically, and for a launch that has no stack.
   constexpr std::array marks{"N2at",  "N3c10", "N3cub", "N6thrust", "cutlass", "cublas",

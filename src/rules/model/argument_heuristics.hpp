@@ -44,6 +44,10 @@ bool has_garbage_near(const Call& call, const trace::Field& field, std::uint32_t
 
 bool may_hold_garbage(const Call& call, const trace::Field& field);
 
+/// Whether the byte at `offset` is known to lie in a table of sizes and strides. PyTorch's strided
+/// kernels begin their functor with one for 25 axes, and leave the rows of the others unset.
+bool is_in_stride_table(const Call& call, const trace::Field& field, std::uint32_t offset);
+
 /// Whether the kernel is the program's own. Libraries pass roomy structs that they never clear.
 bool is_own_kernel(const Call& call);
 
