@@ -8,7 +8,6 @@ import enum
 import random
 import sys
 import sysconfig
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -49,7 +48,8 @@ _MODULE_FILE = TORCH + "nn/modules/module.py"
 _SCALER_FILE = TORCH + "amp/grad_scaler.py"
 _MODULE_PLUMBING = ("__getattr__", "_wrapped_call_impl", "_call_impl", "inner")
 _STANDARD = sysconfig.get_path("stdlib")
-_WARNINGS = warnings.formatwarning.__code__.co_filename  # A replay need not repeat one.
+_WARNINGS = f"{_STANDARD}/warnings.py", f"{_STANDARD}/_py_warnings.py"  # A replay need not warn.
+_HIDDEN = (*_COMPILERS, *_WARNINGS, "<frozen importlib")
 
 _EFFECTS = {
     "output": (
@@ -88,10 +88,7 @@ def _effect(kind: str, name: str, frames: Frames) -> Finding:
 
 @cache
 def _treatment(file: str) -> _Treatment:
-    if (
-        file.startswith((*_COMPILERS, _WARNINGS, "<frozen importlib"))
-        or "-packages/triton/" in file
-    ):
+    if file.startswith(_HIDDEN) or "-packages/triton/" in file:
         return _Treatment.SKIP_WITH_CALLEES
     if file.startswith((PACKAGE, *_PLUMBING)) or "/torchinductor_" in file:
         return _Treatment.SKIP
