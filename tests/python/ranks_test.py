@@ -17,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 import stepgraph
 
 RANK = int(os.environ.get("RANK", "0"))
+CALLS = 250 if DEVICE == "cuda" else 14
 
 pytestmark = pytest.mark.skipif("RANK" not in os.environ, reason="needs two ranks")
 
@@ -81,8 +82,6 @@ ON_GPU = ("ddp that looks for unused", "ddp with a static graph")
     "kind", [pytest.param(k, marks=[pytest.mark.cuda] * (k in ON_GPU)) for k in MODELS]
 )
 def test_training_matches_eager(kind):
-    calls = 250 if DEVICE == "cuda" and kind in ("ddp", "fsdp") else 14
-
     def scenario(wrap):
         model = MODELS[kind]()
         optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
@@ -99,10 +98,10 @@ def test_training_matches_eager(kind):
             dist.all_reduce(total := loss.detach().clone())
             return total
 
-        return [[step(data(i)) for i in range(calls)], state_of(model)]
+        return [[step(data(i)) for i in range(CALLS)], state_of(model)]
 
     is_rounded = kind.endswith(("hook", "bf16"))
-    report = matches_eager(scenario, calls - 6, 2e-3 if is_rounded else 1e-4, audit_every=8)
+    report = matches_eager(scenario, CALLS - 6, 2e-3 if is_rounded else 1e-4, audit_every=8)
     assert report.captures == 1 and report.audits > 0
 
 
