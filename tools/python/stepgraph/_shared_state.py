@@ -43,7 +43,6 @@ def prepare(for_backward: bool = False) -> None:
 
     A capture also routes those of the thread that runs backward passes.
     """
-
     keys = {_key(threading.get_ident()), *([_key(None)] if for_backward else [])}
     if not keys <= _prepared:
         _multiply(for_backward)

@@ -169,7 +169,7 @@ class Slots:
         self._when_vacant: Any = None
 
     def _occupancy(self) -> Any:
-        """All that `_vacate_each` depends on, at a fifth of its cost."""
+        """All that `_vacate_each` depends on, which is cheaper to compare than to act on."""
         tensors = [home.tensor for home in self._homes if not home.is_lost]
         facts = id, Tensor.data_ptr, sys.getrefcount, Tensor._use_count  # type: ignore[attr-defined]
         return (
