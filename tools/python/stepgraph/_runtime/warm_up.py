@@ -13,9 +13,10 @@ from .device import Device, Watch
 from .findings import Finding, Refusal, here, is_users, site_of
 from .nesting import map_leaves, refill
 from .ranks.groups import is_distributed
+from .state.attributes import instance_dict
 from .state.effects import sort_effects
 from .state.guards import Guards
-from .state.reads import Reads, instance_dict
+from .state.reads import Reads
 from .state.slots import Slot
 from .tensors import form_of
 from .work.log import Operation, compare

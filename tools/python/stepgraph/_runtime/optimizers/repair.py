@@ -16,6 +16,7 @@ from ..findings import Finding, Refusal, here
 from ..host_parts import running
 from ..patches import replaced
 from ..shards import is_laid_out_like, local
+from ..state.attributes import read_attribute
 from ..state.reads import Reads
 from ..tensors import inner_tensors
 from . import kernels
@@ -243,10 +244,10 @@ class Repairs:
         if reads is None:
             return
         reads.touches_gradients = True
-        groups = reads.attribute(optimizer, "param_groups", f"{name}.param_groups")
+        groups = read_attribute(reads, optimizer, "param_groups", f"{name}.param_groups")
         reads.contents(groups, f"{name}.param_groups")
         group, label = groups[index], f"{name}.param_groups[{index}]"
-        states = reads.attribute(optimizer, "state", f"{name}.state")
+        states = read_attribute(reads, optimizer, "state", f"{name}.state")
         for key in ("params", *optimizer.defaults):
             value = group.get(key)
             parts = value if isinstance(value, (tuple, list)) and key in fed else [value]

@@ -8,6 +8,7 @@ import torch
 
 from ..findings import PACKAGE, TORCH, is_users
 from ..nesting import is_plain
+from .attributes import read_attribute, read_module
 from .bytecode import lines_of
 from .places import cell_value
 from .reads import Reads, is_a
@@ -64,9 +65,9 @@ class _Survey:
 
     def _module(self, module: torch.nn.Module) -> None:
         name = type(module).__name__
-        self._reads.module(module)
+        read_module(self._reads, module)
         for key in ("training", "_parameters", "_buffers", "_modules"):
-            self._reads.contents(self._reads.attribute(module, key, f"{name}.{key}"), name)
+            self._reads.contents(read_attribute(self._reads, module, key, f"{name}.{key}"), name)
         own = vars(module)
         self.visit(own.get("forward", type(module).forward), name, module)
         for key in ("_modules", "_forward_pre_hooks", "_forward_hooks"):

@@ -3,9 +3,8 @@
 import array
 import ctypes
 import re
-import threading
 import types
-from collections import OrderedDict, defaultdict, deque, namedtuple
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -19,36 +18,22 @@ from ..shards import is_sharded, local_gradient
 from ..tensors import address_of, contents_of, inner_tensors, is_unbacked, storage_key, version_of
 from . import settings
 from .census import Census
-from .places import MISSING, Place, element, is_flag, member
+from .places import MISSING, Place, element, is_flag
 from .undo import Undo
 
 UNKNOWN: Any = object()
 """What a lookup gives if only running code could tell, as for a property."""
 
-_IS_HEAP_TYPE = 1 << 9
 _MOST_ITEMS = 10_000
 _MOST_BYTES = 1 << 16
-_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
-_MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _SPELLED_OUT = re.compile(r"\.(?:__dict__\[')?_(?:parameters|buffers|modules)(?:'\])?\['(\w+)'\]")
-_BUFFERS = (bytearray, numpy.ndarray, array.array, ctypes._SimpleCData, ctypes.Array)
-_CONTAINERS = (dict, list, deque, set, tuple, *_BUFFERS)
-_FIELD = type(vars(namedtuple("Named", "field"))["field"])
+BUFFERS = (bytearray, numpy.ndarray, array.array, ctypes._SimpleCData, ctypes.Array)
+_CONTAINERS = (dict, list, deque, set, tuple, *BUFFERS)
 
 
 def is_a(value: object, kinds: Any) -> bool:
     """Unlike isinstance, it never asks the value, which may be a lazy proxy."""
     return issubclass(type(value), kinds)
-
-
-def instance_dict(value: object) -> dict[str, Any] | None:
-    if is_a(value, threading.local):
-        return vars(value)
-    try:
-        found = object.__getattribute__(value, "__dict__")
-    except (AttributeError, TypeError):
-        return None
-    return found if is_a(found, dict) else None
 
 
 def members_of(items: Iterable[Any]) -> set[Any]:
@@ -57,16 +42,6 @@ def members_of(items: Iterable[Any]) -> set[Any]:
 
 def _bytes(buffer: Any) -> bytes:
     return bytes(buffer.tobytes() if isinstance(buffer, numpy.ndarray) else buffer)
-
-
-def _scripted_state(root: Any) -> list[Any]:
-    """TorchScript keeps it in C++."""
-    values = [
-        module._c.getattr(name)
-        for module in root.modules()
-        for name in ("training", *module._concrete_type.get_attributes())
-    ]
-    return [address_of(value) if is_a(value, Tensor) else repr(value) for value in values]
 
 
 class SeenTensor(NamedTuple):
@@ -130,7 +105,7 @@ class Reads:
     def has_entry(self, table: dict[Any, Any], key: Any) -> bool:
         return (dict.get, id(table), key) in self.places
 
-    def _note(
+    def note(
         self, getter: Callable[..., Any], owner: Any, key: Any, name: str, is_probe: bool = False
     ) -> Any:
         place = Place(getter, owner, key, name, (), is_probe)
@@ -155,14 +130,14 @@ class Reads:
             self.see(value, name)
 
     def probe(self, probe: Callable[[Any], Any], owner: Any, name: str) -> None:
-        self._note(probe, owner, None, name, is_probe=True)
+        self.note(probe, owner, None, name, is_probe=True)
 
     def entry(self, table: dict[Any, Any], key: Any, name: str) -> Any:
         """Of a dict that is known to last."""
-        return self._note(dict.get, table, key, name)
+        return self.note(dict.get, table, key, name)
 
     def cell(self, cell: types.CellType, name: str) -> Any:
-        return self._note(getattr, cell, "cell_contents", name)
+        return self.note(getattr, cell, "cell_contents", name)
 
     def see(self, value: Any, name: str) -> None:
         """Notes what any use of a lasting `value` depends on."""
@@ -185,7 +160,7 @@ class Reads:
             self.late.add(id(tensor))
         elif not is_new and (id(tensor) in self._trained or not tensor.requires_grad):
             return
-        self._note(getattr, tensor, "requires_grad", f"{name}.requires_grad")
+        self.note(getattr, tensor, "requires_grad", f"{name}.requires_grad")
         for inner in inner_tensors(tensor):
             if inner.device.type == "cpu" != self._device.type and inner.layout is torch.strided:
                 probe = contents_of if inner.nbytes <= _MOST_BYTES else version_of
@@ -194,7 +169,7 @@ class Reads:
             self._trained.add(id(tensor))
             if tensor.is_leaf:
                 getter = local_gradient if is_sharded(tensor) else getattr
-                self._note(getter, tensor, "grad", f"{name}.grad")
+                self.note(getter, tensor, "grad", f"{name}.grad")
 
     def _first_sight(self, tensor: Tensor, name: str) -> None:
         seen = SeenTensor.of(tensor, name, self._where())
@@ -208,54 +183,6 @@ class Reads:
         self.tensors[id(tensor)] = seen
         self._undo.keep_memory(tensor)
 
-    def attribute(self, owner: Any, key: str, name: str, must_exist: bool = False) -> Any:
-        """Looks `key` up as Python would, but runs no code."""
-        kind, is_lasting = type(owner), self.is_lasting(owner)
-        classes = owner.__mro__ if is_a(owner, type) else kind.__mro__
-        shared = next((vars(base)[key] for base in classes if key in vars(base)), MISSING)
-        own = instance_dict(owner)
-        self.touches_gradients |= key == "grad"
-        if key == "__dict__" and own is not None:
-            if is_lasting:
-                self.census.set(own, True)
-            return own
-        if type(shared) is types.MemberDescriptorType and not is_a(owner, type):
-            if is_lasting and classes[0].__flags__ & _IS_HEAP_TYPE:
-                return self._note(member, owner, shared, name)
-            return member(owner, shared, MISSING)
-        if key == "__class__":
-            return kind
-        if type(shared) is _FIELD and is_a(owner, tuple):
-            return shared.__get__(owner)
-        if hasattr(type(shared), "__set__"):
-            if is_a(owner, _BUFFERS) and key == "value":
-                self.contents(owner, name)
-            return UNKNOWN
-        if shared is MISSING and is_a(owner, dict) and key not in (own or ()):
-            if not must_exist or dict.__contains__(owner, key):  # It may give its items so.
-                found = self.item(owner, key, name) if hasattr(kind, "__getattr__") else MISSING
-                if found is not MISSING:
-                    return found
-        if own is not None and is_a(owner, torch.nn.Module) and key not in own:
-            for table in _MODULE_TABLES:
-                if key in own.get(table, ()):
-                    self.attribute(owner, table, f"{name}'s table")
-                    return self.item(own[table], key, name)
-        if must_exist and shared is MISSING and key not in (own or ()):
-            return UNKNOWN
-        if own is not None:
-            is_method = is_a(owner, Tensor) and shared is not MISSING
-            value = own.get(key, MISSING)
-            if is_lasting and not is_method:
-                self.entry(own, key, name)
-            if value is not MISSING:
-                return value
-        is_code = hasattr(type(shared), "__get__")
-        if classes[0].__flags__ & _IS_HEAP_TYPE and not is_code and not is_a(owner, Tensor):
-            if shared is not MISSING or is_a(owner, type):
-                self._note(getattr, classes[0], key, name)
-        return UNKNOWN if shared is MISSING else shared
-
     def item(self, owner: Any, key: Any, name: str) -> Any:
         is_key = is_plain(key) or is_a(key, (Tensor, torch.nn.Module, type))
         if is_a(owner, dict) and is_key:
@@ -268,7 +195,7 @@ class Reads:
                     self.contents(owner, name)
                     return owner[key]
                 is_place = self.is_lasting(owner) and type(owner) is not tuple
-                return self._note(element, owner, key, name) if is_place else owner[key]
+                return self.note(element, owner, key, name) if is_place else owner[key]
         self.contents(owner, name)
         return UNKNOWN
 
@@ -284,7 +211,7 @@ class Reads:
             return
         is_new = id(value) not in self._walked
         self._walked.add(id(value))
-        if is_a(value, _BUFFERS):
+        if is_a(value, BUFFERS):
             if (value if is_a(value, numpy.ndarray) else memoryview(value)).nbytes <= _MOST_BYTES:
                 self.probe(_bytes, value, f"the contents of {name}")
             else:
@@ -309,26 +236,12 @@ class Reads:
         else:
             for index in range(min(len(value), self.places[len, id(value), None][1])):
                 label = f"{name}[{index}]"
-                self._inner(self._note(element, value, index, label), label, is_new)
+                self._inner(self.note(element, value, index, label), label, is_new)
 
     def _inner(self, item: Any, name: str, is_first_walk: bool) -> None:
         """C code takes nested lists as one value. Only a first walk descends, so a cycle ends."""
         if is_first_walk and is_a(item, (list, numpy.ndarray)):
             self.contents(item, name)
-
-    def module(self, module: torch.nn.Module) -> None:
-        """Notes what calling it depends on, apart from its `forward`."""
-        name = type(module).__name__
-        if self.is_lasting(module):
-            self.probe(type, module, f"the class of {name}")
-        for key in ("forward", "_compiled_call_impl"):
-            self.attribute(module, key, f"{name}.{key}")
-        if is_a(module, torch.jit.RecursiveScriptModule):
-            self.probe(_scripted_state, module, f"an attribute of {module.original_name}")
-            for key, tensor in (*module.named_parameters(), *module.named_buffers()):
-                self.inherit(tensor, f"{module.original_name}.{key}")
-        for key in _MODULE_HOOKS:
-            self.contents(self.attribute(module, key, f"{name}.{key}"), f"{name}.{key}")
 
     def changes(self) -> list[tuple[Place, Any, Any]]:
         """Each place that the run left otherwise, with its first and its present value."""

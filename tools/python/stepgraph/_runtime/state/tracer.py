@@ -20,6 +20,7 @@ from torch._C._dynamo import eval_frame
 
 from ..findings import PACKAGE, TORCH, Finding, Frames, frames_of
 from . import compiled, settings
+from .attributes import read_attribute, read_module
 from .bytecode import lines_of
 from .reads import Reads, is_a
 from .walk import Scope, read_loosely, walk
@@ -198,13 +199,13 @@ class Tracer:
         if name == "compile_wrapper":
             compiled.survey(self.reads, variables["fn"], (variables["args"], variables["kwargs"]))
         elif name == "_wrapped_call_impl":
-            self.reads.module(variables["self"])
+            read_module(self.reads, variables["self"])
         elif name == "__getattr__":
             key = variables["name"]
-            self.reads.attribute(owner, key, f"{type(owner).__name__}.{key}")
+            read_attribute(self.reads, owner, key, f"{type(owner).__name__}.{key}")
         elif is_a(owner, torch.amp.GradScaler):
             for key in vars(owner).keys() - {"_per_optimizer_states"}:
-                self.reads.attribute(owner, key, f"GradScaler.{key}")
+                read_attribute(self.reads, owner, key, f"GradScaler.{key}")
             self.reads.probe(_pending_updates, owner, "what GradScaler.update() has yet to see")
 
     def _start(self) -> None:

@@ -13,10 +13,11 @@ from typing import Any
 import torch
 
 from ..nesting import is_plain
+from .attributes import instance_dict, read_attribute
 from .bytecode import Line, Path
 from .holders import behind_proxy, held_by
 from .places import MISSING
-from .reads import UNKNOWN, Reads, instance_dict, is_a
+from .reads import UNKNOWN, Reads, is_a
 
 _SEEDING = ("manual_seed", "manual_seed_all")
 
@@ -88,7 +89,7 @@ def _follow(reads: Reads, path: Path, scope: Scope, reach: Reach) -> None:
             reach.effects.append(("seed", f"{name}.{key}"))
         if key.startswith("write") and is_a(value, io.IOBase) and reads.is_lasting(value):
             reach.effects.append(("output", name))
-        owner, value = value, reads.attribute(value, key, f"{name}.{key}")
+        owner, value = value, read_attribute(reads, value, key, f"{name}.{key}")
         if hasattr(type(value), "__get__") and not is_a(owner, (types.ModuleType, type)):
             reads.contents(owner, name)  # One of a container's methods may use all of it.
             reach.owners.append((owner, name))
@@ -124,7 +125,7 @@ def read_loosely(
         for item in list(dict.values(value) if is_a(value, dict) else value):
             found += read_loosely(reads, item, f"an item of {name}", attributes, depth - 1)
     for key in attributes if reads.is_lasting(value) or is_a(value, torch.Tensor) else ():
-        inner = reads.attribute(value, key, f"{name}.{key}", must_exist=True)
+        inner = read_attribute(reads, value, key, f"{name}.{key}", must_exist=True)
         if inner is not UNKNOWN and inner is not MISSING:
             reads.contents(inner, f"{name}.{key}")
             found.append((inner, f"{name}.{key}"))
@@ -149,7 +150,7 @@ def walk(reads: Reads, line: Line, scope: Scope) -> Reach:
             for key in (
                 _candidates(value, keys, line.is_formatted) if reads.is_lasting(value) else ()
             ):
-                reads.contents(reads.attribute(value, key, f"{name}.{key}"), f"{name}.{key}")
+                reads.contents(read_attribute(reads, value, key, f"{name}.{key}"), f"{name}.{key}")
     for value, name in list(reach.values):
         reads.asks_about_capture |= name.endswith("is_current_stream_capturing")
         if value is print:
@@ -158,7 +159,7 @@ def walk(reads: Reads, line: Line, scope: Scope) -> Reach:
             reach.effects.append(("iterator", name))
         elif value is vars:
             for other, other_name in reach.values:
-                reads.contents(reads.attribute(other, "__dict__", ""), f"vars({other_name})")
+                reads.contents(read_attribute(reads, other, "__dict__", ""), f"vars({other_name})")
         elif reach.loose:
             read_loosely(reads, value, name, reach.loose)
     for owner, name in reach.owners if reach.loose else ():
