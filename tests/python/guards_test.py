@@ -3,6 +3,7 @@
 import functools
 import gc
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import pytest
@@ -10,6 +11,9 @@ import readers
 import torch
 from kit import DEVICE, batch, matches_eager, network, train_on
 from torch import nn
+from torch.autograd import forward_ad
+from torch.autograd.graph import saved_tensors_hooks
+from torch.utils.flop_counter import FlopCounterMode
 
 import stepgraph
 
@@ -241,3 +245,53 @@ def test_compiled_code_is_followed_into_properties_methods_and_callables():
         for i in range(4):
             assert torch.equal(step(batch(i)), function(batch(i)))
     assert step.report().replays == 4
+
+
+def test_a_call_under_a_dispatch_mode_is_always_eager():
+    model = network()
+    step = stepgraph.Step(lambda x: model(x).sum().backward())
+    for i in range(10):
+        step(batch(i))
+        with FlopCounterMode(display=False) as counter:
+            step(batch(i))
+        assert counter.get_total_flops() == 2 * 8 * (2 * 6 * 12 + 3 * 12 * 3)
+    report = step.report()
+    assert report.captures == 1 and 5 <= report.replays <= 7
+    assert "dispatch mode" in report.eager_because
+
+
+def test_a_step_under_a_transform_is_part_of_it():
+    step = stepgraph.Step(lambda x: x.square().sum())
+    for i in range(6):
+        step(x := batch(i))
+        torch.testing.assert_close(torch.func.grad(step)(x), 2 * x)
+        torch.testing.assert_close(torch.func.vmap(step)(x), x.square().sum(1))
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(step(forward_ad.make_dual(x, x))).tangent
+        torch.testing.assert_close(tangent, 2 * x.square().sum())
+    assert step.report().replays == 3
+
+
+class Doubling(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, _types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        return result * 2 if function is torch.tanh else result
+
+
+@pytest.mark.parametrize(
+    "make",
+    [Doubling, lambda: saved_tensors_hooks(torch.Tensor.bfloat16, torch.Tensor.float)],
+    ids=["function mode", "saved tensors"],
+)
+def test_what_intercepts_a_call_from_outside_is_followed(make):
+    def scenario(wrap):
+        model, late = network(), make()
+        optimizer = torch.optim.SGD(model.parameters(), 0.5)
+        step = wrap(lambda x: train_on(model, optimizer, x))
+        for i in range(10):
+            x = batch(i)
+            with late if i > 4 else torch.device("cpu") if make is Doubling else nullcontext():
+                step(x)
+        return model
+
+    matches_eager(scenario, replays=4)

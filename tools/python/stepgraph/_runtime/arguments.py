@@ -9,6 +9,7 @@ from torch import Tensor
 from .._errors import UsageError
 from .nesting import is_plain, items_of, map_leaves, plain_key
 from .state.places import show
+from .state.settings import is_under_dispatch_mode
 from .tensors import blank_like, without_repeats
 from .value import Value
 
@@ -49,7 +50,8 @@ class Call:
         self.objects: list[Any] = [*self._self]
         """Those that the signature has by their address, which must therefore be kept."""
         self._numbers: dict[int, int] = {}
-        parts: list[Any] = [len(args), *map(id, self._self), *kwargs]
+        self.must_be_eager = is_under_dispatch_mode()
+        parts: list[Any] = [self.must_be_eager, len(args), *map(id, self._self), *kwargs]
         for value in (*self._tree[0], *kwargs.values()):
             self._sign(value, parts, 0)
         self.signature = tuple(parts)
@@ -93,6 +95,7 @@ class Call:
         args, kwargs = self._tree
         roots = [*((f"argument {i + 1}", v) for i, v in enumerate(args))]
         roots += [(f"the argument {name}", value) for name, value in kwargs.items()]
+        roots += [("whether a dispatch mode is active", self.must_be_eager)]
         return dict(leaf for name, value in roots for leaf in _described(name, value))
 
 

@@ -28,6 +28,7 @@ from .ranks.choice import choose
 from .ranks.groups import release_before_the_end
 from .recording import Recording
 from .report import ALWAYS_UNCHECKED, Report
+from .state.settings import is_transformed
 from .variants import Variant, Variants
 from .verification import verify
 from .warm_up import judge, warm_up
@@ -97,8 +98,8 @@ class Step(Generic[P, R]):
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        # Inside another step, or a capture of the program's own, it is a part of that.
-        if running.body is not None or cuda_device.is_capturing():
+        # Inside another step, a capture of the program's own or a transform, it is a part of that.
+        if running.body is not None or cuda_device.is_capturing() or is_transformed():
             return self._function(*args, **kwargs)
         result: R = self._attempt(args, kwargs, verifies=False)
         return result
@@ -132,6 +133,8 @@ class Step(Generic[P, R]):
             report = dataclasses.replace(self._counts, variants=len(self._variants.all()))
             report.changes = list(self._variants.causes)
             variant = self._variants.last
+            if variant is not None and variant.must_be_eager:
+                report.eager_because = "a dispatch mode is active around the call"
             if variant is None or variant.recording is None or self._device is None:
                 return report
             recording = variant.recording
@@ -258,8 +261,8 @@ class Step(Generic[P, R]):
         self._counts.eager_runs += 1
         self._optimizers.update(seen.optimizers)
         seen.optimizers.clear()
-        variant.is_cold = not seen.is_settled
-        if seen.is_settled:
+        variant.is_cold = variant.must_be_eager or not seen.is_settled
+        if not variant.is_cold:
             variant.earlier, variant.seen, variant.guards = variant.seen, seen, seen.guards
             variant.phase.count_warm_up()
         else:

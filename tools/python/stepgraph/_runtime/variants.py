@@ -31,6 +31,7 @@ class Variant:
         self._objects = call.objects
         self.phase = phase
         self.first_call = self.last_call = number
+        self.must_be_eager = call.must_be_eager
         self.is_cold = is_cold
         """It is too early to trace, because first uses change a great deal."""
         self.guards = Guards([])

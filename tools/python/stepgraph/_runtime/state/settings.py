@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy
 import torch
+from torch.autograd import forward_ad
 from torch.nn.modules import module as modules
 from torch.optim import optimizer as optimizers
+from torch.utils._device import DeviceContext
 
-_C = torch._C
+_C: Any = torch._C
 _GLOBAL_HOOKS = [
     value
     for source in (modules, optimizers)
@@ -49,6 +51,22 @@ def _algorithms(_: None) -> Any:
     )
 
 
+def _function_modes(_: None) -> Any:
+    """Each `with torch.device(...)` makes a mode of its own."""
+    modes = map(_C._get_function_stack_at, range(_C._len_torch_function_stack()))
+    return [mode.device if type(mode) is DeviceContext else mode for mode in modes]
+
+
+def is_under_dispatch_mode() -> bool:
+    """Such a mode, as FlopCounterMode is one, must see operators, and a replay has none."""
+    return bool(_C._len_torch_dispatch_stack())
+
+
+def is_transformed() -> bool:
+    """Under torch.func or forward-mode differentiation, tensors hold more than their values."""
+    return bool(_C._are_functorch_transforms_active()) or forward_ad._current_level >= 0
+
+
 SWITCHES: dict[str, Callable[[None], Any]] = {
     "grad mode": lambda _: (torch.is_grad_enabled(), torch.is_inference_mode_enabled()),
     "anomaly detection": lambda _: torch.is_anomaly_enabled(),
@@ -57,7 +75,8 @@ SWITCHES: dict[str, Callable[[None], Any]] = {
     "the precision of matrix products": _precision,
     "the choice of algorithms": _algorithms,
     "the hooks on all modules or optimizers": lambda _: list(map(tuple, _GLOBAL_HOOKS)),
-    "the active torch function modes": lambda _: _C._len_torch_function_stack(),
+    "the hooks on saved tensors": lambda _: _C._autograd._top_saved_tensors_default_hooks(True),
+    "the default device, or another torch function mode": _function_modes,
 }
 
 GENERATORS = (random.Random, numpy.random.RandomState, numpy.random.Generator, torch.Generator)
