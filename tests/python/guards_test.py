@@ -5,6 +5,8 @@ import gc
 import sys
 from contextlib import nullcontext
 from dataclasses import dataclass
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import readers
@@ -95,6 +97,41 @@ def test_state_that_the_body_does_not_read_may_change_freely():
     report = trainer.train.report()
     assert (report.captures, report.replays) == (1, 5)
     assert "Trainer.state['scale']" in report.guarded
+
+
+def test_a_lookup_by_name_guards_no_more_than_it_names():
+    state = SimpleNamespace(step=0, table={"a": 2.0, "b": 0}, key="a")
+
+    @stepgraph.Step
+    def step(x):
+        if hasattr(state, "limit"):
+            return x * state.step
+        return x * state.table[state.key]
+
+    for state.step in range(8):
+        state.table["b"] += 1
+        assert torch.equal(step(batch(0)), batch(0) * 2)
+    assert step.report().replays == 5
+
+
+def test_a_forward_that_is_replaced_on_its_class_is_followed():
+    def scenario(wrap):
+        model = network()
+        step = wrap(torch.no_grad()(lambda x: model(x)))
+        results = [step(batch(i)) for i in range(5)]
+        with mock.patch.object(nn.Tanh, "forward", lambda _, x: x.sin()):
+            results += [step(batch(i)) for i in range(5)]
+        return [*results, step(batch(0))]
+
+    assert matches_eager(scenario, replays=4).captures == 2
+
+
+def test_a_step_that_is_reloaded_in_place_is_followed():
+    step = stepgraph.Step(lambda x: x + 1)
+    for i in range(5):
+        step(batch(i))
+    step.__wrapped__.__code__ = (lambda x: x + 2).__code__
+    assert torch.equal(step(batch(0)), batch(0) + 2)
 
 
 def test_states_that_alternate_keep_a_graph_each():

@@ -2,12 +2,14 @@
 
 import contextvars
 import ctypes
+import dataclasses
 import functools
+import operator
 import sys
 import threading
 import weakref
 from collections import OrderedDict, deque, namedtuple
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import numpy
 
@@ -240,3 +242,183 @@ def reading_a_context_variable(_):
 def reading_shared_memory(_):
     number = ctypes.c_double(1)
     return lambda: number.value, lambda: setattr(number, "value", 2)
+
+
+def reading_a_getter(_):
+    made, get = Settings(), operator.attrgetter("inner.scale")
+    return lambda: get(made), lambda: setattr(made.inner, "scale", 2.0)
+
+
+def reading_items_through_getters(_):
+    rows = [{"scale": 1.0}]
+    return lambda: sum(map(operator.itemgetter("scale"), rows)), lambda: rows[0].update(scale=2.0)
+
+
+def reading_a_dotted_name(_):
+    made = Settings()
+
+    def read():
+        return functools.reduce(getattr, "inner.scale".split("."), made)  # noqa: SIM905
+
+    return read, lambda: setattr(made.inner, "scale", 2.0)
+
+
+def reading_a_name_that_is_formatted(_):
+    made, pattern = SimpleNamespace(scale_0=1.0), "SCALE_{}"
+    return lambda: getattr(made, pattern.format(0).lower()), lambda: setattr(made, "scale_0", 2.0)
+
+
+def reading_a_name_that_a_call_gives(_):
+    made, name = Settings(), lambda: "late"
+    return lambda: getattr(made, name(), 1.0), lambda: setattr(made, "late", 2.0)
+
+
+def reading_by_name_from_a_result(_):
+    made, get = Settings(), lambda: made
+    return lambda: getattr(get(), "inner", None).scale, lambda: setattr(made.inner, "scale", 2.0)
+
+
+def reading_the_variables_of_a_result(_):
+    made, get = SimpleNamespace(scale=1.0), lambda: made
+    return lambda: vars(get())["scale"], lambda: setattr(made, "scale", 2.0)
+
+
+def reading_a_class_pattern(_):
+    made = SimpleNamespace(scale=1.0)
+
+    def read():
+        match made:
+            case SimpleNamespace(scale=scale):
+                return scale
+
+    return read, lambda: setattr(made, "scale", 2.0)
+
+
+def reading_a_positional_pattern(_):
+    kind = dataclasses.make_dataclass("Scaled", ["scale"])
+    made = kind(1.0)
+
+    def read():
+        match made:
+            case kind(scale):
+                return scale
+
+    return read, lambda: setattr(made, "scale", 2.0)
+
+
+def reading_a_mapping_pattern(_):
+    table = {"loss": {"scale": 1.0}}
+
+    def read():
+        match table:
+            case {"loss": {"scale": scale}}:
+                return scale
+
+    return read, lambda: table["loss"].update(scale=2.0)
+
+
+def reading_the_table_of_globals(monkeypatch):
+    return lambda: globals()["SCALE"], reading_a_global(monkeypatch)[1]
+
+
+def reading_in_evaluated_code(monkeypatch):
+    return lambda: eval("SCALE"), reading_a_global(monkeypatch)[1]
+
+
+def reading_with_a_global_as_the_key(monkeypatch):
+    return lambda: sys.modules[__name__].SCALE, reading_a_global(monkeypatch)[1]
+
+
+def reading_with_an_attribute_as_the_key(_):
+    table, made = {"a": {}}, SimpleNamespace(key="a")
+    return lambda: 1.0 + ("b" in table[made.key]), lambda: table["a"].update(b=0)
+
+
+def reading_with_a_call_as_the_key(_):
+    table, number = {}, 0
+    return lambda: table.get(str(number), 1.0), lambda: table.update({"0": 2.0})
+
+
+def reading_a_variable_that_its_line_has_set(_):
+    made = Settings()
+
+    def read():
+        it = Settings()
+        return ((it := made.inner), it.scale)[1]
+
+    return read, lambda: setattr(made.inner, "scale", 2.0)
+
+
+def reading_a_view_of_a_dict(_):
+    values = (table := {"scale": 1.0}).values()
+    return lambda: sum(values), lambda: table.update(scale=2.0)
+
+
+def reading_a_proxy_of_a_dict(_):
+    proxy = MappingProxyType(table := {"scale": 1.0})
+    return lambda: proxy["scale"], lambda: table.update(scale=2.0)
+
+
+def reading_a_view_of_memory(_):
+    view = memoryview(memory := bytearray([1]))
+    return lambda: float(view[0]), lambda: memory.__setitem__(0, 2)
+
+
+def family():
+    class Base:
+        factor = 1.0
+        shown = property(lambda _: 1.0)
+
+        def get(self):
+            return 1.0
+
+        def __call__(self):
+            return 1.0
+
+    class Derived(Base):
+        factor = 0.0
+
+        def inherited(self):
+            return super().get() * super().factor
+
+    return Base, Derived, Derived()
+
+
+def reading_a_replaced_method(_):
+    base, _, made = family()
+    return lambda: made.get(), lambda: setattr(base, "get", lambda _: 2.0)
+
+
+def reading_an_overridden_method(_):
+    _, derived, made = family()
+    return lambda: made.get(), lambda: setattr(derived, "get", lambda _: 2.0)
+
+
+def reading_a_replaced_property(_):
+    base, _, made = family()
+    return lambda: made.shown, lambda: setattr(base, "shown", 2.0)
+
+
+def reading_a_replaced_call(_):
+    base, _, made = family()
+    return lambda: made(), lambda: setattr(base, "__call__", lambda _: 2.0)
+
+
+def reading_a_method_of_a_base(_):
+    base, _, made = family()
+    return made.inherited, lambda: setattr(base, "get", lambda _: 2.0)
+
+
+def reading_a_value_of_a_base(_):
+    base, _, made = family()
+    return made.inherited, lambda: setattr(base, "factor", 2.0)
+
+
+def reading_the_class_of_an_object(_):
+    base, derived, made = family()
+    return lambda: 2.0 - isinstance(made, derived), lambda: setattr(made, "__class__", base)
+
+
+def reading_reloaded_code(_):
+    base, _, made = family()
+    return lambda: made.get(), lambda: setattr(base.get, "__code__", (lambda _: 2.0).__code__)

@@ -1,10 +1,18 @@
 """What a graph cannot repeat is refused, by its line, before any step is wrong."""
 
+import csv
 import ctypes
+import io
 import itertools
 import logging
+import os
+import queue
 import random
+import threading
+import time
 import warnings
+from datetime import datetime
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy
@@ -23,6 +31,9 @@ def hazards():
 
     add, weight = [].append, torch.ones((), device=DEVICE, requires_grad=True)
     start = (generator := torch.Generator(DEVICE)).get_state()
+
+    write, rows, lines = io.StringIO().write, csv.writer(io.StringIO()), io.StringIO("\n" * 99)
+    waiting, ones = queue.SimpleQueue(), (1 for _ in itertools.count())
 
     def counter(x):
         state.count += 1
@@ -69,6 +80,36 @@ def hazards():
     def logged(x):
         logger.error("step")
 
+    def bound_write(x):
+        write("step")
+
+    def table_row(x):
+        rows.writerow(["step"])
+
+    def opened_file(x):
+        open(os.devnull).close()
+
+    def file_that_a_library_opens(x):
+        Path(os.devnull).write_text("step")
+
+    def next_line(x):
+        return x * len(lines.readline())
+
+    def clock(x):
+        return x if time.monotonic() > 0 else -x
+
+    def date(x):
+        return x if datetime.now().year > 0 else -x
+
+    def queued(x):
+        waiting.put(None)
+
+    def thread(x):
+        threading.Thread(target=int).start()
+
+    def sent(x):
+        ones.send(None)
+
     def seeding(x):
         torch.default_generator.manual_seed(1)
 
@@ -97,6 +138,16 @@ def hazards():
         iterator: "uses the iterator numbers",
         printing: "writes output through print",
         logged: "writes output through",
+        bound_write: "writes output through write",
+        table_row: "writes output through rows",
+        opened_file: "calls open",
+        file_that_a_library_opens: "writes output through",
+        next_line: "reads from lines",
+        clock: "calls time.monotonic",
+        date: "calls datetime.now",
+        queued: "calls waiting.put",
+        thread: "starts a thread",
+        sent: "uses the iterator ones",
         seeding: "calls torch.default_generator.manual_seed",
         value: "reads a tensor's values",
         branch: "reads a tensor's values",
@@ -112,6 +163,31 @@ def test_a_hazard_is_named_with_its_line(name):
     assert found, str(error)
     assert (found[0].file, found[0].line) == (__file__, function.__code__.co_firstlineno + 1)
     assert found[0].help and source_of(found[0]) in str(error)
+
+
+def test_a_library_may_read_files_and_the_step_may_write_to_a_buffer_of_its_own():
+    @stepgraph.Step
+    def step(x):
+        text = io.StringIO()
+        text.write(Path(__file__).read_text()[:3])
+        return x * len(text.getvalue())
+
+    for i in range(5):
+        assert torch.equal(step(batch(i)), batch(i) * 3)
+    assert step.report().replays == 2
+
+
+def test_a_counter_among_an_optimizers_values_is_named_with_its_line():
+    model = network()
+    optimizer = torch.optim.SGD([{"params": model.parameters(), "count": 0}], 0.1)
+    optimizer.defaults["count"] = 0
+
+    def step(x):
+        train_on(model, optimizer, x)
+        optimizer.param_groups[0]["count"] += 1
+
+    error = refusal(stepgraph.Step(step, max_variants=2))
+    assert source_of(error.hazards[0]).endswith("+= 1")
 
 
 def test_all_hazards_are_listed_at_once_with_the_line_in_the_library():

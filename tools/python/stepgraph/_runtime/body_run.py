@@ -96,6 +96,8 @@ class BodyRun:
                 self._observe_operators(scope)
             scope.callback(setattr, running, "body", running.body)
             running.body = self
+            if self._reads is not None:
+                self._reads.see(function, "the step")
             with self._tracer.tracing() if self._tracer else nullcontext():
                 result = function(*args, **kwargs)
         self._check_outgoing("the step's result", result)

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
@@ -58,8 +59,14 @@ def site_of(frames: Frames) -> tuple[str, int, str]:
     return next(outside, ("<none>", 0, ""))
 
 
+@cache
+def is_users_file(file: str) -> bool:
+    is_known = file.startswith((PACKAGE, TORCH))
+    return not is_known and bool(core().user_frames([(_text(file), 0, "")]))
+
+
 def is_users(frames: Frames) -> bool:
-    return bool(core().user_frames([(_text(site_of(frames)[0]), 0, "")]))
+    return is_users_file(site_of(frames)[0])
 
 
 def describe(headline: str, findings: Iterable[Finding]) -> tuple[str, list[Hazard]]:

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ..tensors import address_of
 from .places import MISSING, member
-from .reads import BUFFERS, UNKNOWN, Reads, is_a
+from .reads import BUFFERS, UNKNOWN, Reads, is_a, is_defined_in_python
 
-_IS_HEAP_TYPE = 1 << 9
+_METHODS = (types.FunctionType, staticmethod, property)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _FIELD = type(vars(namedtuple("Named", "field"))["field"])
@@ -28,6 +28,15 @@ def instance_dict(value: object) -> dict[str, Any] | None:
     return found if is_a(found, dict) else None
 
 
+def _read_of_class(reads: Reads, owner: Any, shared: Any, key: str, name: str) -> None:
+    """`shared` is what the class has under `key`. Other descriptors give a new object each time."""
+    kind = owner if is_a(owner, type) else type(owner)
+    if type(shared) in _METHODS or not hasattr(type(shared), "__get__"):
+        is_named = shared is not MISSING or kind is owner
+        if is_named and is_defined_in_python(kind) and not is_a(owner, Tensor):
+            reads.note(getattr, kind, key, name)
+
+
 def read_attribute(reads: Reads, owner: Any, key: str, name: str, must_exist: bool = False) -> Any:
     kind, is_lasting = type(owner), reads.is_lasting(owner)
     classes = owner.__mro__ if is_a(owner, type) else kind.__mro__
@@ -39,7 +48,7 @@ def read_attribute(reads: Reads, owner: Any, key: str, name: str, must_exist: bo
             reads.census.set(own, True)
         return own
     if type(shared) is types.MemberDescriptorType and not is_a(owner, type):
-        if is_lasting and classes[0].__flags__ & _IS_HEAP_TYPE:
+        if is_lasting and is_defined_in_python(classes[0]):
             return reads.note(member, owner, shared, name)
         return member(owner, shared, MISSING)
     if key == "__class__":
@@ -47,6 +56,7 @@ def read_attribute(reads: Reads, owner: Any, key: str, name: str, must_exist: bo
     if type(shared) is _FIELD and is_a(owner, tuple):
         return shared.__get__(owner)
     if hasattr(type(shared), "__set__"):
+        _read_of_class(reads, owner, shared, key, name)
         if is_a(owner, BUFFERS) and key == "value":
             reads.contents(owner, name)
         return UNKNOWN
@@ -69,10 +79,7 @@ def read_attribute(reads: Reads, owner: Any, key: str, name: str, must_exist: bo
             reads.entry(own, key, name)
         if value is not MISSING:
             return value
-    is_code = hasattr(type(shared), "__get__")
-    if classes[0].__flags__ & _IS_HEAP_TYPE and not is_code and not is_a(owner, Tensor):
-        if shared is not MISSING or is_a(owner, type):
-            reads.note(getattr, classes[0], key, name)
+    _read_of_class(reads, owner, shared, key, name)
     return UNKNOWN if shared is MISSING else shared
 
 
@@ -89,8 +96,7 @@ def _scripted_state(root: Any) -> list[Any]:
 def read_module(reads: Reads, module: torch.nn.Module) -> None:
     """Notes what calling it depends on, apart from its `forward`."""
     name = type(module).__name__
-    if reads.is_lasting(module):
-        reads.probe(type, module, f"the class of {name}")
+    reads.see(module, name)
     for key in ("forward", "_compiled_call_impl"):
         read_attribute(reads, module, key, f"{name}.{key}")
     if is_a(module, torch.jit.RecursiveScriptModule):

@@ -1,6 +1,7 @@
 """Which names each line of a function reads or writes, such as `self.config["scale"]`."""
 
 import dis
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ class Token(NamedTuple):
 
 @dataclass
 class Path:
-    """A variable, and the `attribute`, `constant` or `local` tokens that index it in turn."""
+    """A variable, and the `attribute`, `constant` or `path` tokens that index it in turn."""
 
     root: Token
     steps: list[Token] = field(default_factory=list)
@@ -33,7 +34,8 @@ class Line:
 
 
 _KINDS = {
-    **dict.fromkeys(["LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_NAME"], "local"),
+    **dict.fromkeys(["LOAD_DEREF", "LOAD_CLASSDEREF"], "local"),
+    **dict.fromkeys(["LOAD_NAME", "STORE_NAME"], "name"),
     **dict.fromkeys(["LOAD_CLOSURE", "STORE_DEREF", "DELETE_DEREF"], "cell"),
     **dict.fromkeys(["LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL"], "global"),
     **dict.fromkeys(["LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR"], "attribute"),
@@ -42,7 +44,9 @@ _KINDS = {
     **dict.fromkeys(["BUILD_STRING", "BINARY_OP", "BINARY_ADD", "BINARY_MODULO"], "join"),
     **dict.fromkeys(["PRECALL", "CALL", "CALL_METHOD"], "call"),
 }
+_VARIABLES = ("local", "global", "name")
 _LOOKUPS = ("getattr", "hasattr", "setattr")
+_TEXT_METHODS = {"format", "join", "lower", "upper", "replace", "strip"}
 _NEUTRAL = {"EXTENDED_ARG", "COPY", "DUP_TOP", "DUP_TOP_TWO", "NOP"}
 
 
@@ -56,11 +60,18 @@ def _tokens(code: CodeType) -> Iterator[tuple[int, Token]]:
         line = starts.get(instruction.offset) or line
         if instruction.is_jump_target:
             yield line, Token("other")
-        if name == "STORE_FAST_LOAD_FAST":
-            yield from [(line, Token("other")), (line, Token("local", value[1]))]
-        elif name.startswith("LOAD_FAST"):
-            for variable in value if isinstance(value, tuple) else [value]:
-                yield line, Token("local", variable)
+        if "_FAST" in name:  # From Python 3.13 on, one instruction may have two variables.
+            actions = re.findall("(LOAD|STORE|DELETE)_FAST", name)
+            variables = value if isinstance(value, tuple) else [value]
+            for action, variable in zip(actions, variables, strict=True):
+                yield line, Token("local" if action == "LOAD" else "store", variable)
+        elif name == "LOAD_SUPER_ATTR":
+            yield from [(line, Token("other")), (line, Token("attribute", value))]
+        elif name == "MATCH_CLASS":
+            keywords = next(it for it in instructions[at::-1] if it.opname == "LOAD_CONST").argval
+            yield line, Token("pattern", {*keywords, *["__match_args__"][:value]})
+        elif name in ("MATCH_MAPPING", "MATCH_SEQUENCE"):
+            yield line, Token("pattern", {"__getitem__"})
         elif name == "BINARY_OP" and instruction.argrepr == "[]":
             yield line, Token("subscript")
         elif name == "IMPORT_NAME":
@@ -71,33 +82,43 @@ def _tokens(code: CodeType) -> Iterator[tuple[int, Token]]:
             yield line, Token(_KINDS.get(name, "other"), value)
 
 
-def _path_at(tokens: list[Token], start: int) -> tuple[Path, list[int]]:
+def _key_at(tokens: list[Token], start: int, depth: int) -> tuple[Token | None, int]:
+    """The constant or the path that begins at `start`, and where it ends."""
+    token = tokens[start]
+    if token.kind in _VARIABLES and depth > 0:
+        path, places = _path_at(tokens, start, depth - 1)
+        return Token("path", path), max(places, default=start) + 1
+    return token if token.kind == "constant" else None, start + 1
+
+
+def _path_at(tokens: list[Token], start: int, depth: int = 2) -> tuple[Path, list[int]]:
     """The path whose root is at `start`, and where its attributes and subscripts are."""
-    path, attributes, at = Path(tokens[start]), [], start + 1
+    path, places, at = Path(tokens[start]), [], start + 1
     while tokens[start].kind != "cell":
-        token, following = tokens[at : at + 2]
-        is_key = token.kind in ("constant", "local")
-        if token.kind == "attribute":
-            attributes.append(at)
-        elif is_key and following.kind == "subscript":
-            at += 1
-            attributes.append(at)
+        if tokens[at].kind == "attribute":
+            path.steps.append(tokens[at])
         else:
-            # `get(key)` and `get(key, default)` read one item, as a subscript does.
-            call = tokens[at + 2] if following.kind in ("constant", "local") else following
-            if is_key and call.kind == "call" and path.steps[-1:] == [Token("attribute", "get")]:
-                path.steps.append(token)
-            break
-        path.steps.append(token)
+            key, at = _key_at(tokens, at, depth)
+            if key is None:
+                break
+            if tokens[at].kind != "subscript":
+                # `get(key)` and `get(key, default)` read one item, as a subscript does.
+                has_default = tokens[at].kind in ("constant", *_VARIABLES)
+                is_call = tokens[at + has_default] == Token("call", 1 + has_default)
+                if is_call and path.steps[-1:] == [Token("attribute", "get")]:
+                    path.steps.append(key)
+                break
+            path.steps.append(key)
+        places.append(at)
         at += 1
-    return path, attributes
+    return path, places
 
 
 def _join_lookups(code: CodeType, lines: dict[int, Line]) -> None:
     """Gives the first line of a `getattr` the arguments that stand on later lines."""
-    spans = code.co_positions() if hasattr(code, "co_positions") else ()
-    for first, last in {(a, b) for a, b, _, _ in spans if a and b and a < b and a in lines}:
-        if any(path.root.value in _LOOKUPS for path in lines[first].paths):
+    calls = (it for it in dis.get_instructions(code) if it.opname == "CALL")
+    for first, last in {it.positions[:2] for it in calls if it.positions}:
+        if first in lines and last and any(p.root.value in _LOOKUPS for p in lines[first].paths):
             for later in (lines[n] for n in range(first + 1, last + 1) if n in lines):
                 lines[first].paths += later.paths
                 lines[first].strings |= later.strings
@@ -110,11 +131,20 @@ def _lines_of(code: CodeType, _identity: int) -> dict[int, Line]:
     numbered = list(_tokens(code))
     tokens = [token for _, token in numbered] + [Token("other")] * 3
     on_paths: set[int] = set()
+    stored: set[tuple[int, str]] = set()
     for at, (number, token) in enumerate(numbered):
-        if token.kind in ("local", "global", "cell", "module"):
-            path, attributes = _path_at(tokens, at)
+        if token.kind == "attribute" and token.value in _TEXT_METHODS:
+            lines[number].is_formatted = True
+        if token.kind in (*_VARIABLES, "cell", "module"):
+            path, places = _path_at(tokens, at)
             lines[number].paths.append(path)
-            on_paths.update(attributes)
+            # When its line begins, a variable that the line has set still has an older value.
+            on_paths.update(() if (number, token.value) in stored else places)
+        elif token.kind == "store":
+            stored.add((number, token.value))
+        elif token.kind == "pattern":  # Its subject is on one of the lines before.
+            for line in lines.values():
+                line.loose |= token.value
         elif token.kind in ("attribute", "subscript") and at not in on_paths:
             name = token.value if token.kind == "attribute" else "__getitem__"
             lines[number].loose.add(name)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..findings import PACKAGE, TORCH, is_users
+from ..findings import PACKAGE, TORCH, is_users_file
 from ..nesting import is_plain
 from .attributes import read_attribute, read_module
 from .bytecode import lines_of
@@ -20,10 +20,6 @@ def _codes(code: types.CodeType) -> Iterable[types.CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _codes(constant)
-
-
-def _is_own(code: types.CodeType) -> bool:
-    return is_users(((code.co_filename, 0, ""),))
 
 
 class _Survey:
@@ -60,7 +56,7 @@ class _Survey:
         """Visits the method or property of that name, if the program's own code defines it."""
         found = next((vars(base)[key] for base in type(owner).__mro__ if key in vars(base)), None)
         function = found.fget if type(found) is property else found
-        if type(function) is types.FunctionType and _is_own(function.__code__):
+        if type(function) is types.FunctionType and is_users_file(function.__code__.co_filename):
             self.visit(function, key, owner)
 
     def _module(self, module: torch.nn.Module) -> None:
@@ -86,7 +82,7 @@ class _Survey:
             return
         if instance is not None and code.co_argcount > 0:
             variables[code.co_varnames[0]] = instance
-        is_own = _is_own(code)
+        is_own = is_users_file(code.co_filename)
         self._names.update(name for inner in _codes(code) for name in inner.co_names if is_own)
         scope = Scope(
             variables,

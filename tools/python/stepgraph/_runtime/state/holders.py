@@ -3,15 +3,17 @@
 import contextvars
 import functools
 import gc
+import operator
 import types
 import weakref
 from typing import Any
 
-from ..findings import is_users
+from ..findings import is_users_file
 from .places import MISSING
 from .reads import Reads, is_a, members_of
 
 _CACHED = type(functools.cache(print))
+_VIEWS = {types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items())}
 
 
 def behind_proxy(value: Any) -> Any:
@@ -41,6 +43,10 @@ def held_by(reads: Reads, value: Any, name: str) -> list[Any]:
     if kind is types.BuiltinMethodType:
         owner = value.__self__
         return [] if owner is None or is_a(owner, (types.ModuleType, type)) else [owner]
+    if kind in _VIEWS:
+        return gc.get_referents(value) if reads.is_lasting(value) else []
+    if kind is operator.attrgetter:
+        return list(value.__reduce__()[1])
     if kind is weakref.ref:
         return [value()]
     if is_a(value, functools.partial):
@@ -49,7 +55,7 @@ def held_by(reads: Reads, value: Any, name: str) -> list[Any]:
         reads.probe(_context_value, value, name)
         return [value.get(None)]
     code = getattr(value.__wrapped__, "__code__", None) if kind is _CACHED else None
-    if code is not None and is_users(((code.co_filename, 0, ""),)):  # Libraries have too many.
+    if code is not None and is_users_file(code.co_filename):  # Libraries have too many.
         results = _cached_results(value)
         if id(value) not in reads.caches:
             reads.caches.add(id(value))

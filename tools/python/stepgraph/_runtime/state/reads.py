@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import operator
 import re
 import types
 from collections import OrderedDict, defaultdict, deque
@@ -12,7 +13,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from ..findings import Finding, Frames, frames_of
+from ..findings import Finding, Frames, frames_of, is_users_file
 from ..nesting import is_plain
 from ..shards import is_sharded, local_gradient
 from ..tensors import address_of, contents_of, inner_tensors, is_unbacked, storage_key, version_of
@@ -24,16 +25,22 @@ from .undo import Undo
 UNKNOWN: Any = object()
 """What a lookup gives if only running code could tell, as for a property."""
 
+_IS_HEAP_TYPE = 1 << 9
 _MOST_ITEMS = 10_000
 _MOST_BYTES = 1 << 16
 _SPELLED_OUT = re.compile(r"\.(?:__dict__\[')?_(?:parameters|buffers|modules)(?:'\])?\['(\w+)'\]")
-BUFFERS = (bytearray, numpy.ndarray, array.array, ctypes._SimpleCData, ctypes.Array)
+BUFFERS = (bytearray, memoryview, numpy.ndarray, array.array, ctypes._SimpleCData, ctypes.Array)
 _CONTAINERS = (dict, list, deque, set, tuple, *BUFFERS)
+_code_of = operator.attrgetter("__code__")
 
 
 def is_a(value: object, kinds: Any) -> bool:
     """Unlike isinstance, it never asks the value, which may be a lazy proxy."""
     return issubclass(type(value), kinds)
+
+
+def is_defined_in_python(kind: type) -> bool:
+    return bool(kind.__flags__ & _IS_HEAP_TYPE)
 
 
 def members_of(items: Iterable[Any]) -> set[Any]:
@@ -66,6 +73,7 @@ class Reads:
             self.census.set(tensor, False)
         self._device = device
         self._walked: set[int] = set()
+        self._with_code: set[int] = set()
         self._trained: set[int] = set()
         self._undo = Undo()
         self.places: dict[Any, tuple[Place, Any]] = {}
@@ -118,6 +126,8 @@ class Reads:
             self.places[identity] = place, value
             if not is_probe:
                 self.inherit(value, name)
+        elif not (known := self.places[identity][0]).frames:  # A repair has noted it first.
+            known.frames = self._where()
         return value
 
     def inherit(self, value: Any, name: str) -> None:
@@ -145,10 +155,25 @@ class Reads:
             return
         if is_a(value, Tensor):
             self._tensor(value, name)
-        elif is_a(value, settings.GENERATORS):
+        elif id(value) not in self._with_code:
+            self._with_code.add(id(value))
+            self._code(value, name)
+        if is_a(value, settings.GENERATORS):
             is_device = is_a(value, torch.Generator) and value.device.type == self._device.type
             if not is_device and not any(value is g for g in settings.GLOBAL_GENERATORS.values()):
                 self.probe(settings.random_state, value, f"the random state of {name}")
+
+    def _code(self, value: Any, name: str) -> None:
+        """Notes what decides the code that runs when `value` is used."""
+        kind = type(value)
+        if kind is types.MethodType:
+            self.inherit(value.__func__, name)
+        elif kind is types.FunctionType and is_users_file(value.__code__.co_filename):
+            self.probe(_code_of, value, f"the code of {name}")  # Notebooks reload it in place.
+        elif is_defined_in_python(kind):
+            self.probe(type, value, f"the class of {name}")
+            if callable(value) and type(kind.__call__) is types.FunctionType:
+                self.note(getattr, kind, "__call__", f"{kind.__name__}.__call__")
 
     def _tensor(self, tensor: Tensor, name: str) -> None:
         if torch.nn.parameter.is_lazy(tensor):
@@ -240,7 +265,7 @@ class Reads:
 
     def _inner(self, item: Any, name: str, is_first_walk: bool) -> None:
         """C code takes nested lists as one value. Only a first walk descends, so a cycle ends."""
-        if is_first_walk and is_a(item, (list, numpy.ndarray)):
+        if is_first_walk and is_a(item, (list, set, numpy.ndarray)):
             self.contents(item, name)
 
     def changes(self) -> list[tuple[Place, Any, Any]]:

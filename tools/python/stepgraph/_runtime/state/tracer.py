@@ -8,6 +8,7 @@ import enum
 import random
 import sys
 import sysconfig
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -18,12 +19,13 @@ import numpy
 import torch
 from torch._C._dynamo import eval_frame
 
-from ..findings import PACKAGE, TORCH, Finding, Frames, frames_of
+from ..findings import PACKAGE, TORCH, Frames, frames_of
 from . import compiled, settings
 from .attributes import read_attribute, read_module
 from .bytecode import lines_of
+from .outside import Act
 from .reads import Reads, is_a
-from .walk import Scope, read_loosely, walk
+from .walk import Scope, look_up, read_loosely, walk
 
 
 class _Treatment(enum.Enum):
@@ -52,40 +54,6 @@ _STANDARD = sysconfig.get_path("stdlib")
 _WARNINGS = f"{_STANDARD}/warnings.py", f"{_STANDARD}/_py_warnings.py"  # A replay need not warn.
 _HIDDEN = (*_COMPILERS, *_WARNINGS, "<frozen importlib")
 
-_EFFECTS = {
-    "output": (
-        "the step writes output through {}",
-        "a replay runs no Python, so it would write nothing",
-        "write it after the step, or from a function that is marked with stepgraph.eager",
-    ),
-    "iterator": (
-        "the step uses the iterator {}",
-        "a replay runs no Python, so it would use the same item again",
-        "take the next item outside, and pass it to the step as an argument",
-    ),
-    "seed": (
-        "the step calls {}",
-        "a replay runs no Python, so it would not seed the generator",
-        "seed it before the step is called",
-    ),
-    "unknown": (
-        "what this line reads could not be told: {}",
-        "a change to it would go unnoticed",
-        "move the line out of the step, or into a function that is marked with stepgraph.eager",
-    ),
-    "random": (
-        "the step changes {}",
-        "a replay runs no Python, so it would use the same numbers again",
-        "draw on the device, as in torch.rand((), device='cuda'), or draw outside and pass the "
-        "number in a tensor or a stepgraph.Value",
-    ),
-}
-
-
-def _effect(kind: str, name: str, frames: Frames) -> Finding:
-    message, consequence, fix = _EFFECTS[kind]
-    return Finding("frozen-value", message.format(name), consequence, fix, frames)
-
 
 @cache
 def _treatment(file: str) -> _Treatment:
@@ -110,7 +78,8 @@ class _FrameTracer:
         self._lines = lines_of(frame.f_code)
         self._globals = frame.f_globals if has_globals else None
         self._cells = tracer.reads.census.cells_of(frame) if has_globals else {}
-        self.loose: set[str] = set()
+        self._looked_into: list[tuple[Any, str]] = []
+        self._loose: set[str] = set()
 
     @_never_compiled
     def __call__(self, frame: FrameType, event: str, argument: Any) -> Any:
@@ -118,7 +87,7 @@ class _FrameTracer:
             self._tracer.examine(frame, self._line)
         elif event == "return" and frame.f_back is not None:
             caller = frame.f_back.f_trace
-            if isinstance(caller, _FrameTracer) and caller.loose:
+            if isinstance(caller, _FrameTracer) and (caller._loose or caller._looked_into):
                 name = f"{frame.f_code.co_name}()"
                 self._tracer.examine(frame.f_back, caller._returned, argument, name)
         return self
@@ -126,14 +95,17 @@ class _FrameTracer:
     def _line(self, frame: FrameType) -> None:
         reads, scope = self._tracer.reads, Scope(frame.f_locals, self._globals, self._cells)
         reach = walk(reads, self._lines[frame.f_lineno], scope)
-        self.loose |= reach.loose
-        for kind, name in reach.effects:
-            reads.findings.append(_effect(kind, name, frames_of(frame)))
+        self._loose |= reach.loose
+        self._looked_into = reach.looked_into
+        for act in reach.acts:
+            reads.findings += act.findings(frames_of(frame))
         for value, _ in reach.values if self._globals is not None else ():
             self._tracer.note_draw(value, frame)
 
     def _returned(self, _frame: FrameType, value: Any, name: str) -> None:
-        read_loosely(self._tracer.reads, value, name, self.loose)
+        read_loosely(self._tracer.reads, value, name, self._loose)
+        if type(value) is str:
+            look_up(self._tracer.reads, self._looked_into, {value})
 
 
 class Tracer:
@@ -174,6 +146,8 @@ class Tracer:
         if treatment is _Treatment.SKIP_WITH_CALLEES or is_aten:
             self._hidden_by, frame.f_trace_lines = frame, False
             return self._on_hidden
+        if code is threading.Thread.start.__code__:
+            self.reads.findings += Act("thread", "").findings(frames_of(frame))
         is_module = code.co_filename == _MODULE_FILE and code.co_name in _MODULE_PLUMBING
         if treatment is not _Treatment.SKIP and not is_module:
             return _FrameTracer(self, frame, treatment is _Treatment.FULL)
@@ -188,7 +162,7 @@ class Tracer:
             with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
                 action(frame, *arguments)
         except Exception as error:
-            self.reads.findings.append(_effect("unknown", repr(error), frames_of(frame)))
+            self.reads.findings += Act("unknown", repr(error)).findings(frames_of(frame))
         finally:
             self.reads.speak_for(None)
 
@@ -217,7 +191,7 @@ class Tracer:
         for name, generator in self._generators.items():
             if settings.random_state(generator) != self._states[name]:
                 frames = self._draws.get(id(generator), ())
-                self.reads.findings.append(_effect("random", name, frames))
+                self.reads.findings += Act("random", name).findings(frames)
 
     @contextmanager
     def tracing(self) -> Iterator[None]:

@@ -2,12 +2,14 @@
 
 import builtins
 import importlib.util
-import io
+import itertools
+import re
 import sys
 import types
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import torch
@@ -16,10 +18,12 @@ from ..nesting import is_plain
 from .attributes import instance_dict, read_attribute
 from .bytecode import Line, Path
 from .holders import behind_proxy, held_by
+from .outside import Act, acts_of_method, acts_of_value, seeds
 from .places import MISSING
 from .reads import UNKNOWN, Reads, is_a
 
-_SEEDING = ("manual_seed", "manual_seed_all")
+_LOOKUPS = {*map(id, (getattr, hasattr, setattr, attrgetter, object.__getattribute__))}
+_BETWEEN_WORDS = re.compile(r"%\w|{.*?}|\.")
 
 
 @dataclass
@@ -41,8 +45,9 @@ class Reach:
     """The objects whose methods are among those."""
     loose: set[str] = field(default_factory=set)
     """Attributes that it reads of objects that could not be told."""
-    effects: list[tuple[str, str]] = field(default_factory=list)
-    """What it does that no place shows: the kind, and the name of the object."""
+    looked_into: list[tuple[Any, str]] = field(default_factory=list)
+    """Those in which it may look up an attribute whose name it computes."""
+    acts: list[Act] = field(default_factory=list)
 
 
 def _root(reads: Reads, path: Path, scope: Scope) -> Any:
@@ -52,6 +57,8 @@ def _root(reads: Reads, path: Path, scope: Scope) -> Any:
         is_known = scope.globals is not None and (package or not name.startswith("."))
         full_name = importlib.util.resolve_name(name, package) if is_known else ""
         return sys.modules.get(full_name, UNKNOWN)
+    if kind == "name":  # Of code that `eval` runs, or the body of a class.
+        kind = "local" if name in scope.locals and scope.locals is not scope.globals else "global"
     for cell in scope.cells.get(name, ()) if kind != "global" else ():
         reads.cell(cell, name)
     if kind == "local":
@@ -65,7 +72,8 @@ def _root(reads: Reads, path: Path, scope: Scope) -> Any:
     return vars(builtins).get(name, UNKNOWN)
 
 
-def _follow(reads: Reads, path: Path, scope: Scope, reach: Reach) -> None:
+def _follow(reads: Reads, path: Path, scope: Scope, reach: Reach) -> tuple[Any, str]:
+    """Returns what lies at its end, with a name for that."""
     value, name = _root(reads, path, scope), path.root.value
     if name == "self" and value is not UNKNOWN:
         name = type(value).__name__
@@ -73,22 +81,20 @@ def _follow(reads: Reads, path: Path, scope: Scope, reach: Reach) -> None:
         if value is UNKNOWN or value is MISSING:
             rest = path.steps[index:]
             reach.loose.update(key if kind == "attribute" else "__getitem__" for kind, key in rest)
-            return
+            return UNKNOWN, name
         value = behind_proxy(value)
         reads.see(value, name)
         if kind != "attribute":
-            key = scope.locals.get(key, UNKNOWN) if kind == "local" else key
+            key = _follow(reads, key, scope, Reach())[0] if kind == "path" else key
             owner, name = value, f"{name}[{key!r}]" if is_plain(key) else f"{name}[...]"
             if (value := reads.item(owner, key, name)) is UNKNOWN:
-                reach.values.append((owner, name))
+                _use(reads, owner, name, reach)
             continue
         if key == "get" and is_a(value, dict) and index + 1 < len(path.steps):
             continue
-        is_seeding = key in _SEEDING or (key == "set_state" and is_a(value, torch.Generator))
-        if is_seeding and scope.globals is not None:
-            reach.effects.append(("seed", f"{name}.{key}"))
-        if key.startswith("write") and is_a(value, io.IOBase) and reads.is_lasting(value):
-            reach.effects.append(("output", name))
+        if scope.globals is not None and seeds(value, key):
+            reach.acts.append(Act("seed", f"{name}.{key}"))
+        reach.acts += acts_of_method(reads, value, key, name)
         owner, value = value, read_attribute(reads, value, key, f"{name}.{key}")
         if hasattr(type(value), "__get__") and not is_a(owner, (types.ModuleType, type)):
             reads.contents(owner, name)  # One of a container's methods may use all of it.
@@ -97,6 +103,10 @@ def _follow(reads: Reads, path: Path, scope: Scope, reach: Reach) -> None:
             if type(value) is types.FunctionType:
                 value = types.MethodType(value, owner)
         name = f"{name}.{key}"
+    return value, name
+
+
+def _use(reads: Reads, value: Any, name: str, reach: Reach) -> None:
     if value is not UNKNOWN and value is not MISSING:
         reads.see(value, name)
         reads.contents(value, name)
@@ -124,6 +134,8 @@ def read_loosely(
             reads.contents(value, name)
         for item in list(dict.values(value) if is_a(value, dict) else value):
             found += read_loosely(reads, item, f"an item of {name}", attributes, depth - 1)
+    if "__match_args__" in attributes:
+        attributes = attributes | set(getattr(type(value), "__match_args__", ()))
     for key in attributes if reads.is_lasting(value) or is_a(value, torch.Tensor) else ():
         inner = read_attribute(reads, value, key, f"{name}.{key}", must_exist=True)
         if inner is not UNKNOWN and inner is not MISSING:
@@ -133,34 +145,54 @@ def read_loosely(
     return found
 
 
-def _candidates(owner: Any, strings: set[str], is_formatted: bool) -> set[str]:
-    """The attributes that a line with these strings may look up."""
-    own = instance_dict(owner) if is_formatted else None
-    return strings | {key for key in own or () if any(part and part in key for part in strings)}
+def look_up(reads: Reads, owners: list[tuple[Any, str]], keys: set[str]) -> None:
+    """Notes these attributes, also where they are absent."""
+    for (owner, name), key in itertools.product(owners, keys):
+        reads.contents(read_attribute(reads, owner, key, f"{name}.{key}"), f"{name}.{key}")
+
+
+def _strings(line: Line, reach: Reach) -> set[str]:
+    return line.strings | {it for it, _ in (*reach.values, *reach.owners) if type(it) is str}
+
+
+def _read_by_name(reads: Reads, line: Line, reach: Reach) -> None:
+    """Any string of the line may name an attribute, or be a part of its name."""
+    words = {word for text in _strings(line, reach) for word in _BETWEEN_WORDS.split(text) if word}
+    reach.loose |= words
+    reach.looked_into = [it for it in (*reach.values, *reach.owners) if reads.is_lasting(it[0])]
+    for owner in reach.looked_into:
+        own = instance_dict(owner[0]) if line.is_formatted else None
+        built = {key for key in own or () if any(word.lower() in key.lower() for word in words)}
+        look_up(reads, [owner], words | built)
+
+
+def _read_as_c_would(reads: Reads, line: Line, scope: Scope, reach: Reach) -> None:
+    """Notes what the built-in functions of the line read, which no path shows."""
+    values = [value for value, _ in reach.values]
+    used = {*map(id, values), *(id(type(value)) for value in values)}
+    if id(globals) in used and scope.globals is not None:
+        for key in _strings(line, reach):
+            _use(reads, reads.entry(scope.globals, key, key), key, reach)
+    if not used.isdisjoint(_LOOKUPS):
+        _read_by_name(reads, line, reach)
+    if id(vars) in used:
+        reach.loose.add("__dict__")
+    if id(itemgetter) in used:
+        reach.loose.add("__getitem__")
+    if id(super) in used and scope.globals is not None:
+        for base in type(scope.locals.get("self")).__mro__:
+            read_loosely(reads, base, base.__name__, reach.loose)
 
 
 def walk(reads: Reads, line: Line, scope: Scope) -> Reach:
     reach = Reach(loose=set(line.loose))
     for path in line.paths:
-        _follow(reads, path, scope, reach)
-    values = [value for value, _ in reach.values]
-    if any(value is getattr or value is hasattr or value is setattr for value in values):
-        keys = line.strings | {value for value in values if type(value) is str}
-        for value, name in list(reach.values):
-            for key in (
-                _candidates(value, keys, line.is_formatted) if reads.is_lasting(value) else ()
-            ):
-                reads.contents(read_attribute(reads, value, key, f"{name}.{key}"), f"{name}.{key}")
-    for value, name in list(reach.values):
+        _use(reads, *_follow(reads, path, scope, reach), reach)
+    _read_as_c_would(reads, line, scope, reach)
+    for value, name in reach.values:
         reads.asks_about_capture |= name.endswith("is_current_stream_capturing")
-        if value is print:
-            reach.effects.append(("output", "print"))
-        elif is_a(value, Iterator) and not is_a(value, io.IOBase) and reads.is_lasting(value):
-            reach.effects.append(("iterator", name))
-        elif value is vars:
-            for other, other_name in reach.values:
-                reads.contents(read_attribute(reads, other, "__dict__", ""), f"vars({other_name})")
-        elif reach.loose:
+        reach.acts += acts_of_value(reads, value, name)
+        if reach.loose:
             read_loosely(reads, value, name, reach.loose)
     for owner, name in reach.owners if reach.loose else ():
         if is_a(owner, (dict, list, deque)):  # What `get` or `copy` returns lies inside it.
