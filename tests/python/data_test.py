@@ -1,7 +1,7 @@
 """Arguments, results, gradients and other tensors that cross the step's edge."""
 
 import gc
-from collections import UserDict, namedtuple
+from collections import OrderedDict, UserDict, namedtuple
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -38,6 +38,47 @@ def test_tensors_in_any_nesting():
         return results
 
     matches_eager(scenario)
+
+
+class Dotted(dict):
+    def __init__(self, **items):
+        super().__init__(**items)
+        self.__dict__ = self
+
+
+class Mirrored(dict):
+    def __init__(self, **items):
+        super().__init__(**items)
+        vars(self).update(items)
+
+
+@pytest.mark.parametrize("base", [dict, OrderedDict, UserDict, list, Dotted, Mirrored])
+def test_the_attributes_of_a_container_are_arguments_too(base):
+    kind = type("Batch", (base,), {})
+
+    def scenario(wrap):
+        @wrap
+        def step(data):
+            data.scaled = data.x * data._scale
+            return data
+
+        results = []
+        for i in range(12):
+            data = kind(x=batch(i)) if base in (Dotted, Mirrored) else kind()
+            data.x, data._scale = getattr(data, "x", batch(i)), 1 + i // 6
+            if base is not Dotted:
+                data._source = object()
+            results += [step(data).scaled, data.scaled]
+        return results
+
+    matches_eager(scenario, replays=6)
+
+
+def test_a_tensor_that_is_returned_twice_is_copied_once():
+    step = stepgraph.Step(lambda x: Mirrored(y=x + 1))
+    for i in range(5):
+        result = step(batch(i))
+        assert result.y is result["y"] and torch.equal(result.y, batch(i) + 1)
 
 
 def test_arguments_that_the_body_changes_are_written_back():

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._errors import UsageError
-from .nesting import is_plain, items_of, map_leaves, plain_key
+from .nesting import Attribute, is_plain, items_of, layout_of, map_leaves, plain_key
 from .state.places import show
 from .state.settings import is_under_dispatch_mode
 from .tensors import blank_like, without_repeats
@@ -74,7 +74,7 @@ class Call:
         elif depth == _DEEPEST:
             raise UsageError("an argument of the step contains itself, or is nested too deeply")
         else:
-            parts.append((type(value), *(key for key, _ in items)))
+            parts.append((*layout_of(value), *(key for key, _ in items)))
             for _, child in items:
                 self._sign(child, parts, depth + 1)
 
@@ -112,7 +112,8 @@ def _described(name: str, value: Any) -> Iterator[tuple[str, str]]:
     else:
         yield f"the length of {name}", str(len(items))
         for key, child in items:
-            yield from _described(f"{name}[{key!r}]", child)
+            step = f".{key.name}" if type(key) is Attribute else f"[{key!r}]"
+            yield from _described(name + step, child)
 
 
 def edits_of(copies: list[tuple[Any, Any]]) -> Callable[[], list[tuple[int, list[Any]]]]:

@@ -116,15 +116,15 @@ def _settle_entries(effects: Effects, homes: Homes, run: BodyRun, graph: Graph) 
 
 def _outgoing(value: Any, run: BodyRun) -> Any:
     """Results as the graph leaves them, apart from the homes, which are about to be written."""
-    inputs = set(map(id, run.inputs))
+    kept = {id(tensor): tensor for tensor in run.inputs}
 
     def keep(leaf: Any) -> Any:
-        if not isinstance(leaf, Tensor) or id(leaf) in inputs:
-            return leaf
-        if storage_key(leaf) not in run.homes:
-            return leaf.detach()
-        run.operators.used.add(storage_key(leaf))
-        return leaf.detach().clone()
+        if isinstance(leaf, Tensor) and id(leaf) not in kept:
+            kept[id(leaf)] = leaf.detach()
+            if storage_key(leaf) in run.homes:
+                run.operators.used.add(storage_key(leaf))
+                kept[id(leaf)] = leaf.detach().clone()
+        return kept.get(id(leaf), leaf)
 
     return map_leaves(value, keep)
 

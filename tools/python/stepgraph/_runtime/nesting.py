@@ -3,10 +3,12 @@
 import copy
 import dataclasses
 import enum
+import sys
 from collections import UserDict, deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 import torch
@@ -15,7 +17,7 @@ _PLAIN = (
     *(type(None), bool, int, float, complex, str, bytes, range, type(...), enum.Enum),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, numpy.generic),
 )
-_SEQUENCES = (tuple, list, deque)
+_LISTS = (list, deque)
 _MAPPINGS = (dict, UserDict)
 
 
@@ -31,34 +33,82 @@ def plain_key(value: Any) -> tuple[Any, ...]:
     return type(value), repr(value) if isinstance(value, (float, numpy.floating)) else value
 
 
+class Attribute(NamedTuple):
+    """The key of a child that is not an item."""
+
+    name: str
+
+
+def _is_tensordict(node: Any) -> bool:
+    return type(node) is getattr(sys.modules.get("tensordict"), "TensorDict", None)
+
+
+def layout_of(node: Any) -> tuple[Any, ...]:
+    """What a container has apart from its children."""
+    if _is_tensordict(node):
+        return type(node), node.batch_size, node.device, *node.names
+    return (type(node),)
+
+
+def _is_data(value: Any) -> bool:
+    if type(value) in (tuple, list, dict):
+        return all(map(_is_data, value.values() if type(value) is dict else value))
+    return is_plain(value) or isinstance(value, torch.Tensor)
+
+
+def _variables(node: Any) -> dict[str, Any]:
+    """They may be its items, as after `self.__dict__ = self`."""
+    return vars(node) if type(node).__dictoffset__ else {}
+
+
+def _attributes(node: Any) -> list[tuple[Attribute, Any]]:
+    """Of a subclass. Private objects, such as a tokenizer's notes, are new in every batch."""
+    own = _variables(node)
+    return [
+        (Attribute(name), value)
+        for name, value in (own.items() if own is not node else ())
+        if not (name == "data" and isinstance(node, UserDict))
+        if not name.startswith("_") or _is_data(value)
+    ]
+
+
 def items_of(node: Any) -> list[tuple[Any, Any]] | None:
     """The keys and children of a container, or None for anything else."""
     if isinstance(node, (torch.Tensor, torch.nn.Module, torch.Size)):
         return None
-    if isinstance(node, _SEQUENCES):
+    if isinstance(node, tuple):
         return list(enumerate(node))
+    if isinstance(node, _LISTS):
+        return [*enumerate(node), *_attributes(node)]
     if isinstance(node, _MAPPINGS):
-        return list(node.items())
+        return [*node.items(), *_attributes(node)]
     if isinstance(node, SimpleNamespace):
-        return list(vars(node).items())
+        return [(Attribute(name), value) for name, value in vars(node).items()]
     if dataclasses.is_dataclass(type(node)):
         names = [field.name for field in dataclasses.fields(node)]
-        names += [name for name in getattr(node, "__dict__", ()) if name not in names]
-        return [(name, getattr(node, name)) for name in names if hasattr(node, name)]
-    return None
+        names += [name for name in _variables(node) if name not in names]
+        return [(Attribute(name), getattr(node, name)) for name in names if hasattr(node, name)]
+    return list(node.items()) if _is_tensordict(node) else None
 
 
 def refill(node: Any, items: list[tuple[Any, Any]]) -> None:
-    """Makes these the items of a mutable container."""
-    if isinstance(node, (list, deque)):
+    """Makes these the children of a mutable container."""
+    if isinstance(node, _LISTS):
         node.clear()
-        node.extend(child for _, child in items)
-        return
-    is_mapping = isinstance(node, _MAPPINGS)
-    for key in dict(items_of(node) or ()).keys() - dict(items).keys():
-        node.__delitem__(key) if is_mapping else object.__delattr__(node, key)
+        node.extend(child for key, child in items if type(key) is int)
+        items = [item for item in items if type(item[0]) is Attribute]
+    kept = dict(items)
+    for key, _ in items_of(node) or ():
+        if key not in kept and type(key) is Attribute:
+            with suppress(AttributeError):  # It may have gone with the item of its name.
+                object.__delattr__(node, key.name)
+        elif key not in kept and not isinstance(node, _LISTS):
+            del node[key]
     for key, child in items:
-        node.__setitem__(key, child) if is_mapping else object.__setattr__(node, key, child)
+        if type(key) is Attribute:
+            object.__setattr__(node, key.name, child)
+        else:
+            node[key] = child
 
 
 def map_leaves(
@@ -73,6 +123,8 @@ def map_leaves(
         children = [child for _, child in items]
         return type(node)(*children) if hasattr(node, "_fields") else type(node)(children)
     made = copy.copy(node)
+    if _variables(node) is node:
+        made.__dict__ = made
     refill(made, items)
     if copies is not None:
         copies.append((node, made))

@@ -116,6 +116,8 @@ def _path_at(tokens: list[Token], start: int, depth: int = 2) -> tuple[Path, lis
 
 def _join_lookups(code: CodeType, lines: dict[int, Line]) -> None:
     """Gives the first line of a `getattr` the arguments that stand on later lines."""
+    if set(code.co_names).isdisjoint(_LOOKUPS):
+        return
     calls = (it for it in dis.get_instructions(code) if it.opname == "CALL")
     for first, last in {it.positions[:2] for it in calls if it.positions}:
         if first in lines and last and any(p.root.value in _LOOKUPS for p in lines[first].paths):
