@@ -1,7 +1,11 @@
 """Arguments, results, gradients and other tensors that cross the step's edge."""
 
+import copy
 import gc
-from collections import OrderedDict, UserDict, namedtuple
+import itertools
+import pickle
+import warnings
+from collections import OrderedDict, UserDict, defaultdict, deque, namedtuple
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -66,12 +70,78 @@ def test_the_attributes_of_a_container_are_arguments_too(base):
         for i in range(12):
             data = kind(x=batch(i)) if base in (Dotted, Mirrored) else kind()
             data.x, data._scale = getattr(data, "x", batch(i)), 1 + i // 6
-            if base is not Dotted:
-                data._source = object()
             results += [step(data).scaled, data.scaled]
         return results
 
     matches_eager(scenario, replays=6)
+
+
+def test_a_tokenizers_batch_keeps_its_variant():
+    transformers = pytest.importorskip("transformers")
+    step = stepgraph.Step(lambda data: data.x + 1)
+    for i in range(5):
+        notes = [type("Encoding", (), {"n_sequences": 1})()]
+        assert torch.equal(step(transformers.BatchEncoding({"x": batch(i)}, notes)), batch(i) + 1)
+    assert step.report().replays == 2
+
+
+def test_how_a_container_behaves_picks_the_variant():
+    @stepgraph.Step
+    def step(recent, table):
+        recent.append(recent[0] + table["absent"])
+        return sum(recent)
+
+    for size, kind in ((1, float), (2, float), (2, lambda: 1.0)):
+        for i in range(4):
+            expected = batch(i) * size + kind()
+            torch.testing.assert_close(step(deque([batch(i)], size), defaultdict(kind)), expected)
+    assert step.report().replays == 3
+
+
+def test_a_step_with_no_backward_pass_says_that_its_results_are_detached():
+    model = network()
+    step = stepgraph.Step(model)
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        training = stepgraph.Step(lambda x: (loss := model(x).sum(), loss.backward())[0])
+        for i in range(6):
+            assert not step(batch(i)).requires_grad
+            training(batch(i))
+    about = [it for it in warned if "are detached" in str(it.message)]
+    assert [(it.filename, "'Sequential'" in str(it.message)) for it in about] == [(__file__, True)]
+
+
+class Holder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = network()
+        self.step = stepgraph.Step(self.evaluate, warm_up=4)
+
+    def evaluate(self, x):
+        return self.inner(x).detach()
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+def test_a_copy_of_a_model_gets_a_step_of_its_own(duplicate):
+    first = Holder()
+    for i in range(6):
+        first.step(batch(i))
+    second = duplicate(first)
+    second.inner[0].weight.data.zero_()
+    for i, model in itertools.product(range(6), (first, second)):
+        torch.testing.assert_close(model.step(batch(i)), model.evaluate(batch(i)))
+    assert second.step.report().replays == 2
+
+
+def test_compiled_code_may_call_a_step():
+    def scenario(wrap):
+        model = network()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        step = wrap(lambda x: train_on(model, optimizer, x))
+        outer = torch.compile(lambda x: step(x * 2) + 1, backend="eager")
+        return [[outer(batch(i)) for i in range(7)], model]
+
+    matches_eager(scenario)
 
 
 def test_a_tensor_that_is_returned_twice_is_copied_once():

@@ -291,3 +291,16 @@ def test_a_rate_that_is_set_between_two_updates():
         return model
 
     assert matches_eager(scenario, audit_every=4).audits > 0
+
+
+def test_a_rate_may_become_a_tensor():
+    def scenario(wrap):
+        model, rate = network(), torch.tensor(0.5, device=DEVICE)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        step = wrap(lambda x: train_on(model, optimizer, x))
+        for i in range(12):
+            optimizer.param_groups[0]["lr"] = rate.mul_(0.9) if i > 5 else 0.1
+            step(batch(i))
+        return model
+
+    matches_eager(scenario, audit_every=2)

@@ -302,7 +302,12 @@ def test_a_gradient_that_gets_new_memory_is_refused():
 
 
 def test_an_argument_that_a_copy_cannot_stand_for_is_refused():
-    assert "shape of an argument" in str(refusal(stepgraph.Step(lambda x: x.unsqueeze_(0))))
+    for change in (
+        lambda x: x.unsqueeze_(0),
+        lambda x: setattr(x, "data", x.data.clamp(0, 1)),
+        lambda x: setattr(x, "is_seen", True),
+    ):
+        assert "or an attribute of an argument" in str(refusal(stepgraph.Step(change)))
     norm = torch.nn.BatchNorm1d(6, affine=False).to(DEVICE)
     step = stepgraph.Step(lambda x, mean: norm(x) + mean)
     assert "shares its memory" in str(refusal(step, lambda i: (batch(i), norm.running_mean)))

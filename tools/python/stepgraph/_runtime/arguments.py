@@ -10,7 +10,7 @@ from .._errors import UsageError
 from .nesting import Attribute, is_plain, items_of, layout_of, map_leaves, plain_key
 from .state.places import show
 from .state.settings import is_under_dispatch_mode
-from .tensors import blank_like, without_repeats
+from .tensors import address_of, blank_like, form_of, without_repeats
 from .value import Value
 
 _DEEPEST = 64
@@ -29,6 +29,12 @@ def _is_copied(value: Tensor) -> bool:
 
 def _attributes(tensor: Tensor) -> dict[str, Any]:
     return {key: value for key, value in vars(tensor).items() if not key.startswith("_dynamo")}
+
+
+def bindings_of(tensor: Tensor) -> Any:
+    """All that a body can change of an argument, apart from its values."""
+    attributes = {key: id(value) for key, value in _attributes(tensor).items()}
+    return form_of(tensor), address_of(tensor), attributes
 
 
 def stand_in(tensor: Tensor) -> Tensor:

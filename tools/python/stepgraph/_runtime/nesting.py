@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import enum
 import sys
-from collections import UserDict, deque
+from collections import UserDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import SimpleNamespace
@@ -47,13 +47,9 @@ def layout_of(node: Any) -> tuple[Any, ...]:
     """What a container has apart from its children."""
     if _is_tensordict(node):
         return type(node), node.batch_size, node.device, *node.names
-    return (type(node),)
-
-
-def _is_data(value: Any) -> bool:
-    if type(value) in (tuple, list, dict):
-        return all(map(_is_data, value.values() if type(value) is dict else value))
-    return is_plain(value) or isinstance(value, torch.Tensor)
+    if isinstance(node, deque):
+        return type(node), node.maxlen
+    return type(node), node.default_factory if isinstance(node, defaultdict) else None
 
 
 def _variables(node: Any) -> dict[str, Any]:
@@ -62,14 +58,12 @@ def _variables(node: Any) -> dict[str, Any]:
 
 
 def _attributes(node: Any) -> list[tuple[Attribute, Any]]:
-    """Of a subclass. Private objects, such as a tokenizer's notes, are new in every batch."""
+    """Of a subclass. A tokenizer's `_encodings` are new in every batch, and no model reads them."""
     own = _variables(node)
-    return [
-        (Attribute(name), value)
-        for name, value in (own.items() if own is not node else ())
-        if not (name == "data" and isinstance(node, UserDict))
-        if not name.startswith("_") or _is_data(value)
-    ]
+    if not own or own is node:
+        return []
+    left_out = ("data", "_encodings") if isinstance(node, UserDict) else ()
+    return [(Attribute(name), value) for name, value in own.items() if name not in left_out]
 
 
 def items_of(node: Any) -> list[tuple[Any, Any]] | None:

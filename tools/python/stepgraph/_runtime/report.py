@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 ALWAYS_UNCHECKED = (
-    "state that only C or C++ code reads or changes, until an audit shows its effect",
+    "state that only C, C++ or Rust code reads or changes, until an audit shows its effect",
     "effects outside Python's objects, such as os.write",
 )
 

@@ -36,6 +36,11 @@ from .warm_up import judge, warm_up
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_FORWARD_ONLY = (
+    "the results of '{}' are detached, so a backward pass outside it does not reach its "
+    "parameters; put the backward pass into the step, or use torch.no_grad() if none is meant"
+)
+
 
 class Step(Generic[P, R]):
     """Runs `function` as a CUDA graph. docs/python.md has the contract and the options.
@@ -75,6 +80,10 @@ class Step(Generic[P, R]):
             raise UsageError(f"a tag must be a string that is not empty, not {tag!r}")
         functools.update_wrapper(self, function, updated=())
         self._function = function
+        self._options: dict[str, Any] = {
+            **{"name": name, "warm_up": warm_up, "max_variants": max_variants, "tag": tag},
+            **{"audit_every": audit_every, "on_hazard": on_hazard, "tolerance": tolerance},
+        }
         self._name = name or getattr(function, "__name__", type(function).__name__)
         self._max_variants = max_variants
         self._falls_back = on_hazard == "eager"
@@ -92,6 +101,10 @@ class Step(Generic[P, R]):
         self._counts = Report(self._name)
         self._ranks = Ranks(self._name)
         self.reset()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as of a model that holds a Step, starts with no graphs."""
+        return functools.partial(type(self), **self._options), (self._function,)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         self._is_method = self._is_method or instance is not None
@@ -162,6 +175,7 @@ class Step(Generic[P, R]):
         for optimizer in self._optimizers:
             placement_of(optimizer).give_back(optimizer)
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _attempt(self, args: Any, kwargs: Any, verifies: bool) -> Any:
         with self._turn:
             if not self._phase.is_ready():
@@ -201,7 +215,7 @@ class Step(Generic[P, R]):
     def _fall_back(self, cause: str, details: str) -> None:
         self._counts.eager_because = cause
         self._drop_graphs()
-        warnings.warn(f"'{self._name}' runs eagerly from now on: {details}", stacklevel=6)
+        warnings.warn(f"'{self._name}' runs eagerly from now on: {details}", stacklevel=7)
 
     def _run_variant(self, call: Call, verifies: bool) -> Any:
         device = self._device = self._device or cuda_device.open_device(self._tag)
@@ -285,6 +299,8 @@ class Step(Generic[P, R]):
         began = time.perf_counter()
         with self._ranks.together("has warmed up"):
             judge(variant.earlier, variant.seen, variant.watch)
+        if variant.seen.is_forward_only:
+            warnings.warn(_FORWARD_ONLY.format(self._name), stacklevel=7)
         device.release_cached_memory()
         with self._capturing(device, variant, "captures"):
             recording, guards = capture(device, self._function, call, variant.seen)

@@ -7,18 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .arguments import Call, edits_of
+from .arguments import Call, bindings_of, edits_of
 from .body_run import BodyRun
 from .device import Device, Watch
 from .findings import Finding, Refusal, here, is_users, site_of
-from .nesting import map_leaves, refill
+from .nesting import map_leaves, refill, tensors_of
 from .ranks.groups import is_distributed
 from .state.attributes import instance_dict
 from .state.effects import sort_effects
 from .state.guards import Guards
 from .state.reads import Reads
 from .state.slots import Slot
-from .tensors import form_of
 from .work.log import Operation, compare
 
 
@@ -39,6 +38,8 @@ class Observation:
     ddps: list[Any] = field(default_factory=list)
     is_settled: bool = True
     asks_about_capture: bool = False
+    is_forward_only: bool = False
+    """Its results have an autograd graph, and it has no backward pass."""
 
     def own_waits(self) -> list[Finding]:
         """Those in the program's own lines. A library may skip its own when it is captured."""
@@ -93,7 +94,7 @@ def _observe(run: BodyRun, reads: Reads, device: Device) -> Observation:
 
 
 def _argument_hazards(
-    call: Call, forms: list[Any], originals: list[Any], edited: list[Any], reads: Reads
+    call: Call, bindings: list[Any], originals: list[Any], edited: list[Any], reads: Reads
 ) -> Iterator[Finding]:
     """A replay works on copies of the arguments, and writes only their values back."""
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in call.tensors):
@@ -101,9 +102,9 @@ def _argument_hazards(
         consequence = "a replay would pass no gradient back to it"
         fix = "detach it, or compute it inside the step"
         yield Finding("outside-dependency", message, consequence, fix, here())
-    if forms != list(map(form_of, call.tensors)):
-        message = "the step changes the shape of an argument in place"
-        fix = "make a view instead, as in x = x.squeeze()"
+    if bindings != list(map(bindings_of, call.tensors)):
+        message = "the step changes the shape, the memory or an attribute of an argument"
+        fix = "make a new tensor, as in x = x.squeeze(), or write to it, as in x.copy_(y)"
         yield Finding("changing-work", message, "a replay would not", fix, here())
 
     def tables(containers: list[Any]) -> set[int]:
@@ -131,7 +132,7 @@ def warm_up(
     reads = Reads(device.device, call.tensors) if is_traced else None
     copies: list[tuple[Any, Any]] = []
     args, kwargs = call.rebuilt(call.tensors, copies)
-    edits, forms = edits_of(copies), list(map(form_of, call.tensors))
+    edits, bindings = edits_of(copies), list(map(bindings_of, call.tensors))
     # All ranks must learn of a group in the same call, whether or not they trace it.
     run = BodyRun(device, call.tensors, reads, set() if is_distributed() else None, watch=watch)
     try:
@@ -140,7 +141,9 @@ def warm_up(
         seen = _observe(run, reads, device) if reads else Observation()
         if reads is not None:
             originals, edited = [it for it, _ in copies], [copies[i][0] for i, _ in edits()]
-            seen.findings += _argument_hazards(call, forms, originals, edited, reads)
+            seen.findings += _argument_hazards(call, bindings, originals, edited, reads)
+            has_graph = any(tensor.grad_fn is not None for tensor in tensors_of(result))
+            seen.is_forward_only = has_graph and not reads.touches_gradients
     finally:
         for index, items in edits():
             refill(copies[index][0], items)

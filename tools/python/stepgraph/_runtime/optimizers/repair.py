@@ -30,6 +30,11 @@ def _is_zero(key: str) -> Callable[[dict[str, Any]], Any]:
     return lambda group: key in group and not isinstance(group[key], Tensor) and group[key] == 0
 
 
+@cache
+def _is_tensor(key: str) -> Callable[[dict[str, Any]], Any]:
+    return lambda group: type(group.get(key)) is Tensor
+
+
 def _formula_of(function: Any) -> Formula | None:
     function = inspect.unwrap(function)
     is_torch = function.__module__.startswith("torch.optim.")
@@ -253,7 +258,9 @@ class Repairs:
             parts = value if isinstance(value, (tuple, list)) and key in fed else [value]
             if key not in fed or any(getattr(x, "device", None) == self._device for x in parts):
                 reads.contents(reads.entry(group, key, f"{label}['{key}']"), f"{label}['{key}']")
-            elif key in OPTIONAL:
+                continue
+            reads.probe(_is_tensor(key), group, f"whether {label}['{key}'] is a tensor")
+            if key in OPTIONAL:
                 reads.probe(_is_zero(key), group, f"whether {label}['{key}'] is 0")
         for parameter in _with_gradients(group):
             reads.contents(reads.entry(states, parameter, f"{name}.state"), f"{name}.state[...]")
