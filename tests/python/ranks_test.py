@@ -13,6 +13,7 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compr
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.flop_counter import FlopCounterMode
 
 import stepgraph
 
@@ -152,6 +153,22 @@ def test_one_rank_changes_and_evaluations_come_between(make):
     report = matches_eager(scenario, replays=15)
     dist.all_gather_object(reports, (report.replays, report.captures, report.eager_runs))
     assert reports[0] == reports[1] and report.captures >= 2
+
+
+def test_one_rank_may_count_operations():
+    def scenario(wrap):
+        model, losses, counts = replicated(), [], []
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        step = wrap(lambda x: train_on(model, optimizer, x))
+        for i in range(24):
+            counter, is_counted = FlopCounterMode(display=False), RANK == 0 and 10 <= i < 16
+            with counter if is_counted else contextlib.nullcontext():
+                losses.append(step(data(i)))
+            counts.append(counter.get_total_flops())
+        assert any(counts) == (RANK == 0)
+        return [losses, counts, state_of(model)]
+
+    assert matches_eager(scenario, replays=12).captures == 1
 
 
 def test_one_rank_audits_and_resets():
