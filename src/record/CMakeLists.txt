@@ -4,7 +4,8 @@ find_path(STEPGRAPH_CUPTI_INCLUDE_DIR cupti.h REQUIRED
                 ${STEPGRAPH_CUDA_ROOT}/extras/CUPTI/include)
 
 stepgraph_add_layer(record
-  SOURCES calls.cpp cupti.cpp driver.cpp host_buffers.cpp recorder.cpp watch.cpp
+  SOURCES calls.cpp cupti.cpp driver.cpp host_buffers.cpp node_calls.cpp recorder.cpp
+          recorder_work.cpp watch.cpp
   LIBRARIES stepgraph_trace)
 target_include_directories(stepgraph_record
   SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${STEPGRAPH_CUPTI_INCLUDE_DIR})

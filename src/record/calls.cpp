@@ -1,39 +1,15 @@
 #include "record/calls.hpp"
 
-#include <cupti.h>
-
 #include <algorithm>
 #include <array>
-#include <type_traits>
-#include <unordered_map>
+#include <span>
+
+#include "record/call_readers.hpp"
 
 namespace stepgraph::record {
 namespace {
 
-using trace::Event;
-using trace::Kind;
-using trace::Memory;
-using Table = std::unordered_map<std::string_view, CallReader>;
-
-template <class T>
-std::uint64_t number(T value) {
-  if constexpr (std::is_pointer_v<T>) {
-    return reinterpret_cast<std::uintptr_t>(value);
-  } else {
-    return static_cast<std::uint64_t>(value);
-  }
-}
-
-/// An output parameter, which a failed call leaves undefined.
-template <class T>
-std::uint64_t output(const Call& call, T* value) {
-  return call.event.result == 0 && value ? number(*value) : 0;
-}
-
-void on_stream(Call& call, CUstream stream) {
-  call.event.stream = number(stream);
-  call.names_stream = true;
-}
+using namespace readers;
 
 /// Copies and memsets without a stream parameter block, and use a default stream.
 void on_stream_of(Call& call, const auto& p) {
@@ -45,20 +21,21 @@ void on_stream_of(Call& call, const auto& p) {
   }
 }
 
-void launch(Call& call, CUfunction kernel, const auto& shape, void** arguments, void** packed) {
-  call.event.grid = {shape.gridDimX, shape.gridDimY, shape.gridDimZ};
-  call.event.block = {shape.blockDimX, shape.blockDimY, shape.blockDimZ};
-  call.event.bytes = shape.sharedMemBytes;
-  call.kernel = kernel;
-  call.arguments = arguments;
-  call.packed_arguments = packed;
-  on_stream(call, shape.hStream);
-}
-
-void range(Call& call, auto address, std::size_t bytes, Memory memory = Memory::device) {
-  call.event.address = number(address);
-  call.event.bytes = bytes;
-  call.event.memory = memory;
+void launch_with_attributes(Call& call, const cuLaunchKernelEx_params& p) {
+  if (!p.config) return;
+  launch(call, p.f, *p.config, p.kernelParams, p.extra);
+  if (!p.config->attrs) return;
+  for (const CUlaunchAttribute& attribute : std::span{p.config->attrs, p.config->numAttrs}) {
+    const CUlaunchAttributeValue& value = attribute.value;
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+      call.event.value =
+          trace::pack_size({value.clusterDim.x, value.clusterDim.y, value.clusterDim.z});
+    } else if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT) {
+      call.recorded.push_back(number(value.programmaticEvent.event));
+    } else if (attribute.id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT) {
+      call.recorded.push_back(number(value.launchCompletionEvent.event));
+    }
+  }
 }
 
 void copy(Call& call, const auto& p, auto destination, auto source) {
@@ -67,32 +44,9 @@ void copy(Call& call, const auto& p, auto destination, auto source) {
   on_stream_of(call, p);
 }
 
-void extent(Call& call, std::size_t width, std::size_t height, std::size_t depth) {
-  call.event.grid = {static_cast<std::uint32_t>(width), static_cast<std::uint32_t>(height),
-                     static_cast<std::uint32_t>(depth)};
-  call.event.bytes = width * height * depth;
-}
-
 void pitched_copy(Call& call, const auto& p) {
   on_stream_of(call, p);
-  if (!p.pCopy) return;
-  const auto& c = *p.pCopy;
-  const auto start = [](CUmemorytype type, const void* host, CUdeviceptr device, std::size_t skip) {
-    if (type == CU_MEMORYTYPE_ARRAY) return std::uint64_t{0};
-    return (type == CU_MEMORYTYPE_HOST ? number(host) : number(device)) + skip;
-  };
-  call.event.address =
-      start(c.dstMemoryType, c.dstHost, c.dstDevice, c.dstY * c.dstPitch + c.dstXInBytes);
-  call.event.source =
-      start(c.srcMemoryType, c.srcHost, c.srcDevice, c.srcY * c.srcPitch + c.srcXInBytes);
-  if constexpr (requires { c.Depth; }) {
-    extent(call, c.WidthInBytes, c.Height, c.Depth);
-    if (call.event.source != 0) call.event.source += c.srcZ * c.srcHeight * c.srcPitch;
-    call.source_span = (c.Depth - 1) * c.srcHeight * c.srcPitch;
-  } else {
-    extent(call, c.WidthInBytes, c.Height, 1);
-  }
-  if (call.event.bytes > 0) call.source_span += (c.Height - 1) * c.srcPitch + c.WidthInBytes;
+  if (p.pCopy) pitched_ends(call, *p.pCopy);
 }
 
 [[maybe_unused]] void batch_copy(Call& call, const auto& p) {
@@ -121,6 +75,28 @@ void stream_value(Call& call, const auto& p) {
   on_stream(call, p.stream);
 }
 
+void stream_values(Call& call, const auto& p) {
+  on_stream(call, p.stream);
+  for (unsigned i = 0; i < p.count && p.paramArray; ++i) {
+    if (i > 0) call.more.push_back(call.event);
+    const CUstreamBatchMemOpParams& item = p.paramArray[i];
+    const bool is_wide = item.operation == CU_STREAM_MEM_OP_WAIT_VALUE_64 ||
+                         item.operation == CU_STREAM_MEM_OP_WRITE_VALUE_64;
+    const bool has_value = is_wide || item.operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 ||
+                           item.operation == CU_STREAM_MEM_OP_WRITE_VALUE_32;
+    const auto& write = item.writeValue;  // A wait has the same members.
+    range(call, has_value ? write.address : 0, is_wide ? 8 : 4);
+    call.event.value = !has_value ? 0 : is_wide ? write.value64 : write.value;
+  }
+}
+
+void new_stream(Call& call, CUstream* stream, unsigned flags) {
+  using trace::StreamType;
+  call.event.stream = output(call, stream);
+  call.event.value = number((flags & CU_STREAM_NON_BLOCKING) != 0 ? StreamType::non_blocking
+                                                                  : StreamType::blocking);
+}
+
 void with_event(Call& call, const auto& p, bool external = false) {
   call.event.handle = number(p.hEvent);
   if (external) call.event.flags |= trace::flag::external;
@@ -138,18 +114,9 @@ void derive(Call& call, std::uint64_t derived, CUgraph graph) {
   call.event.source = number(graph);
 }
 
-// In the statements, `p` is the function's parameters, `c` the call and `e` its event.
-#define READ(function, event_kind, ...)                                                  \
-  table[#function] = [](const void* parameters, Call& c) {                               \
-    [[maybe_unused]] const auto& p = *static_cast<const function##_params*>(parameters); \
-    [[maybe_unused]] Event& e = c.event;                                                 \
-    e.kind = Kind::event_kind;                                                           \
-    __VA_ARGS__;                                                                         \
-  }
-
 void add_operations(Table& table) {
   READ(cuLaunchKernel, kernel, launch(c, p.f, p, p.kernelParams, p.extra));
-  READ(cuLaunchKernelEx, kernel, if (p.config) launch(c, p.f, *p.config, p.kernelParams, p.extra));
+  READ(cuLaunchKernelEx, kernel, launch_with_attributes(c, p));
   READ(cuLaunchCooperativeKernel, kernel, launch(c, p.f, p, p.kernelParams, nullptr));
   READ(cuLaunchHostFunc, host_function, with_value(c, p.hStream, p.fn, p.userData));
   READ(cuStreamAddCallback, host_function, with_value(c, p.hStream, p.callback, p.userData));
@@ -200,11 +167,13 @@ void add_operations(Table& table) {
   READ(cuStreamWriteValue64_v2, stream_memory, stream_value(c, p));
   READ(cuStreamWaitValue32_v2, stream_memory, stream_value(c, p));
   READ(cuStreamWaitValue64_v2, stream_memory, stream_value(c, p));
+  READ(cuStreamBatchMemOp, stream_memory, stream_values(c, p));
+  READ(cuStreamBatchMemOp_v2, stream_memory, stream_values(c, p));
 }
 
 void add_ordering(Table& table) {
-  READ(cuStreamCreate, stream_create, e.stream = output(c, p.phStream));
-  READ(cuStreamCreateWithPriority, stream_create, e.stream = output(c, p.phStream));
+  READ(cuStreamCreate, stream_create, new_stream(c, p.phStream, p.Flags));
+  READ(cuStreamCreateWithPriority, stream_create, new_stream(c, p.phStream, p.flags));
   READ(cuEventCreate, event_create, e.handle = output(c, p.phEvent));
   READ(cuEventRecord, event_record, with_event(c, p));
   READ(cuEventRecordWithFlags, event_record, with_event(c, p, p.flags != 0));
@@ -213,6 +182,12 @@ void add_ordering(Table& table) {
   READ(cuEventSynchronize, synchronize, e.handle = number(p.hEvent));
   READ(cuStreamQuery, query, on_stream(c, p.hStream));
   READ(cuEventQuery, query, e.handle = number(p.hEvent));
+  READ(cuEventElapsedTime, other, e.handle = number(p.hStart), e.source = number(p.hEnd));
+  table["cuEventElapsedTime_v2"] = table["cuEventElapsedTime"];
+  for (const char* name :
+       {"cuCtxRecordEvent", "cuCtxWaitEvent", "cuGreenCtxRecordEvent", "cuGreenCtxWaitEvent"}) {
+    table[name] = [](const void*, Call& c) { c.event.kind = Kind::context_event; };
+  }
   table["cuCtxSynchronize"] = [](const void*, Call& c) { c.event.kind = Kind::synchronize; };
   table["cuCtxSynchronize_v2"] = table["cuCtxSynchronize"];
 }
@@ -227,7 +202,11 @@ void add_memory(Table& table) {
   READ(cuMemAllocAsync, allocate, range(c, output(c, p.dptr), p.bytesize), on_stream_of(c, p));
   READ(cuMemAllocFromPoolAsync, allocate, range(c, output(c, p.dptr), p.bytesize),
        on_stream_of(c, p));
-  READ(cuMemMap, allocate, range(c, p.ptr, p.size), e.flags |= trace::flag::mapped);
+  READ(cuMemMap, allocate, range(c, p.ptr, p.size), e.flags |= trace::flag::mapped,
+       e.handle = p.handle);
+  READ(cuMemCreate, pages_create, e.handle = output(c, p.handle));
+  READ(cuModuleUnload, module_unload, e.handle = number(p.hmod));
+  READ(cuLibraryUnload, module_unload, e.handle = number(p.library));
   READ(cuMemFree_v2, free, range(c, p.dptr, 0));
   READ(cuMemFreeHost, free, range(c, p.p, 0, Memory::pinned));
   READ(cuMemHostUnregister, free, range(c, p.p, 0, Memory::pinned));
@@ -254,17 +233,9 @@ void add_graphs(Table& table) {
   READ(cuGraphInstantiateWithParams, graph_derive, derive(c, output(c, p.phGraphExec), p.hGraph));
   READ(cuGraphExecUpdate, graph_derive, derive(c, number(p.hGraphExec), p.hGraph));
   READ(cuGraphExecUpdate_v2, graph_derive, derive(c, number(p.hGraphExec), p.hGraph));
-  READ(cuGraphExecNodeSetParams, graph_patch, e.handle = number(p.hGraphExec));
-  for (const char* name : {"cuGraphExecKernelNodeSetParams", "cuGraphExecKernelNodeSetParams_v2",
-                           "cuGraphExecMemcpyNodeSetParams", "cuGraphExecMemsetNodeSetParams",
-                           "cuGraphExecChildGraphNodeSetParams", "cuGraphNodeSetEnabled"}) {
-    table[name] = table["cuGraphExecNodeSetParams"];  // The executable graph comes first in each.
-  }
   READ(cuGraphDestroy, graph_destroy, e.handle = number(p.hGraph));
   READ(cuGraphExecDestroy, graph_destroy, e.handle = number(p.hGraphExec));
 }
-
-#undef READ
 
 }  // namespace
 
@@ -275,12 +246,19 @@ CallReader find_call_reader(std::string_view function) {
     add_ordering(*filled);
     add_memory(*filled);
     add_graphs(*filled);
+    add_nodes(*filled);
     return filled;
   }();
   // The variants for per-thread default streams take the same parameters.
   if (function.ends_with("_ptsz") || function.ends_with("_ptds")) function.remove_suffix(5);
   const auto found = table->find(function);
   return found == table->end() ? nullptr : found->second;
+}
+
+bool issues_work(std::string_view function) {
+  constexpr std::array prefixes{"cuLaunch",           "cuMemcpy",          "cuMemset",
+                                "cuStreamWriteValue", "cuStreamWaitValue", "cuStreamBatch"};
+  return std::ranges::any_of(prefixes, [&](const char* p) { return function.starts_with(p); });
 }
 
 bool is_irrelevant(std::string_view function) {

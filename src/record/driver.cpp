@@ -2,6 +2,7 @@
 
 #include <array>
 #include <csignal>
+#include <cstring>
 
 namespace stepgraph::record {
 
@@ -13,6 +14,15 @@ struct Driver {
   CUresult (*pointer_attributes)(unsigned, CUpointer_attribute*, void**, CUdeviceptr) = nullptr;
   CUresult (*function_parameter)(void*, std::size_t, std::size_t*, std::size_t*) = nullptr;
   CUresult (*kernel_parameter)(void*, std::size_t, std::size_t*, std::size_t*) = nullptr;
+  CUresult (*function_name)(const char**, void*) = nullptr;
+  CUresult (*kernel_name)(const char**, void*) = nullptr;
+  CUresult (*function_module)(void**, void*) = nullptr;
+  CUresult (*kernel_library)(void**, void*) = nullptr;  // Null before CUDA 12.5.
+  CUresult (*node_type)(CUgraphNode, CUgraphNodeType*) = nullptr;
+  CUresult (*kernel_node)(CUgraphNode, CUDA_KERNEL_NODE_PARAMS*) = nullptr;
+  CUresult (*copy_node)(CUgraphNode, CUDA_MEMCPY3D*) = nullptr;
+  CUresult (*memset_node)(CUgraphNode, CUDA_MEMSET_NODE_PARAMS*) = nullptr;
+  CUresult (*host_node)(CUgraphNode, CUDA_HOST_NODE_PARAMS*) = nullptr;
   bool loaded = false;
 };
 
@@ -27,7 +37,16 @@ Driver load_driver() {
              find_symbol(library, "cuThreadExchangeStreamCaptureMode", d.exchange_capture_mode) &&
              find_symbol(library, "cuPointerGetAttributes", d.pointer_attributes) &&
              find_symbol(library, "cuFuncGetParamInfo", d.function_parameter) &&
-             find_symbol(library, "cuKernelGetParamInfo", d.kernel_parameter);
+             find_symbol(library, "cuKernelGetParamInfo", d.kernel_parameter) &&
+             find_symbol(library, "cuFuncGetName", d.function_name) &&
+             find_symbol(library, "cuKernelGetName", d.kernel_name) &&
+             find_symbol(library, "cuFuncGetModule", d.function_module) &&
+             find_symbol(library, "cuGraphNodeGetType", d.node_type) &&
+             find_symbol(library, "cuGraphKernelNodeGetParams_v2", d.kernel_node) &&
+             find_symbol(library, "cuGraphMemcpyNodeGetParams", d.copy_node) &&
+             find_symbol(library, "cuGraphMemsetNodeGetParams", d.memset_node) &&
+             find_symbol(library, "cuGraphHostNodeGetParams", d.host_node);
+  if (library) find_symbol(library, "cuKernelGetLibrary", d.kernel_library);
   return d;
 }
 
@@ -42,9 +61,11 @@ thread_local bool answering = false;
 
 int driver_major_version() {
   int version = 0;
-  if (driver().loaded) driver().version(&version);
+  if (driver().version) driver().version(&version);
   return version / 1000;
 }
+
+bool driver_can_answer() { return driver().loaded; }
 
 void touch_driver() { driver_major_version(); }
 
@@ -102,6 +123,41 @@ std::vector<trace::Parameter> DriverQueries::parameters(CUcontext context, void*
     }
   });
   return found;
+}
+
+std::string DriverQueries::name(CUcontext context, void* kernel) {
+  const char* name = nullptr;
+  ask(context, [&](const Driver& api) {
+    if (api.function_name(&name, kernel) != CUDA_SUCCESS) api.kernel_name(&name, kernel);
+  });
+  return name ? name : "";
+}
+
+std::uint64_t DriverQueries::module(CUcontext context, void* kernel) {
+  void* module = nullptr;
+  ask(context, [&](const Driver& api) {
+    if (api.function_module(&module, kernel) != CUDA_SUCCESS && api.kernel_library) {
+      api.kernel_library(&module, kernel);
+    }
+  });
+  return reinterpret_cast<std::uintptr_t>(module);
+}
+
+void DriverQueries::read_node(CUcontext context, Call& call) {
+  ask(context, [&](const Driver& api) {
+    auto* node = reinterpret_cast<CUgraphNode>(call.event.node);
+    const auto read = [&]<class Work>(CUresult (*get)(CUgraphNode, Work*)) {
+      Work work;
+      std::memset(&work, 0, sizeof work);
+      if (get(node, &work) == CUDA_SUCCESS) record::read_node(work, call);
+    };
+    CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
+    api.node_type(node, &type);
+    if (type == CU_GRAPH_NODE_TYPE_KERNEL) read(api.kernel_node);
+    if (type == CU_GRAPH_NODE_TYPE_MEMCPY) read(api.copy_node);
+    if (type == CU_GRAPH_NODE_TYPE_MEMSET) read(api.memset_node);
+    if (type == CU_GRAPH_NODE_TYPE_HOST) read(api.host_node);
+  });
 }
 
 int DriverQueries::device(CUcontext context) {

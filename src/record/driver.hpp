@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include "trace/event.hpp"
+#include "record/calls.hpp"
 
 namespace stepgraph::record {
 
@@ -27,6 +27,9 @@ int driver_major_version();
 /// Makes a driver call, cuDriverGetVersion, that has no effect but its callback.
 void touch_driver();
 
+/// Whether the driver has the functions that DriverQueries needs, which came with CUDA 12.4.
+bool driver_can_answer();
+
 struct Driver;
 
 struct Allocation {
@@ -34,6 +37,7 @@ struct Allocation {
   std::uint64_t bytes = 0;
   trace::Memory memory = trace::Memory::device;
   int device = -1;
+  bool is_cudas = false;  ///< Seen to be allocated by CUDA, and not merely registered with it.
 };
 
 /// CUDA must not be called inside a callback, so each question is put to a thread of this object's
@@ -47,6 +51,11 @@ class DriverQueries {
 
   /// `kernel` is a CUfunction or a CUkernel.
   std::vector<trace::Parameter> parameters(CUcontext context, void* kernel);
+  std::string name(CUcontext context, void* kernel);
+  /// The CUmodule or CUlibrary that holds it, or 0.
+  std::uint64_t module(CUcontext context, void* kernel);
+  /// Reads the work of `call.event.node`, if that is of a kind that a trace can hold.
+  void read_node(CUcontext context, Call& call);
   int device(CUcontext context);
   /// Nothing for memory that CUDA does not know.
   std::optional<Allocation> allocation(CUcontext context, std::uint64_t address);

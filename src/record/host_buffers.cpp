@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <functional>
 #include <string_view>
+#include <utility>
 
 #include "trace/hash.hpp"
 
@@ -13,6 +14,14 @@ namespace stepgraph::record {
 namespace {
 
 constexpr std::size_t most_buffers = 32;
+
+std::uint64_t head_of(std::uint64_t address, std::uint64_t bytes) {
+  constexpr std::uint64_t head_bytes = 128;
+  return std::hash<std::string_view>{}(
+      {reinterpret_cast<const char*>(address), std::min(bytes, head_bytes)});
+}
+
+}  // namespace
 
 std::uint64_t fingerprint(std::uint64_t address, std::uint64_t bytes) {
   constexpr std::uint64_t samples = 32;
@@ -33,37 +42,56 @@ std::uint64_t fingerprint(std::uint64_t address, std::uint64_t bytes) {
   return result;
 }
 
-}  // namespace
-
-void HostBuffers::watch(std::uint64_t address, std::uint64_t bytes, bool captured) {
+std::uint64_t HostBuffers::watch(std::uint64_t address, std::uint64_t bytes, bool captured,
+                                 bool is_cudas) {
   for (Buffer& buffer : buffers_) {
     if (buffer.address != address || buffer.bytes != bytes) continue;
     buffer.captured |= captured;
-    return;
+    return buffer.fingerprint;
   }
   if (buffers_.size() == most_buffers) {
     const auto eager = std::ranges::find(buffers_, false, &Buffer::captured);
-    if (eager == buffers_.end() && !captured) return;
+    if (eager == buffers_.end() && !captured) return 0;
     buffers_.erase(eager == buffers_.end() ? buffers_.begin() : eager);
   }
-  buffers_.push_back({address, bytes, fingerprint(address, bytes), captured});
+  buffers_.push_back({address, bytes, fingerprint(address, bytes), captured, is_cudas,
+                      is_cudas ? head_of(address, bytes) : 0});
+  return buffers_.back().fingerprint;
+}
+
+void HostBuffers::distrust() {
+  for (Buffer& buffer : buffers_) buffer.is_cudas = false;
 }
 
 void HostBuffers::forget(std::uint64_t address, std::uint64_t bytes) {
   std::erase_if(buffers_, [&](const Buffer& buffer) { return buffer.address - address < bytes; });
 }
 
+void HostBuffers::Buffer::look(std::uint32_t flags, std::vector<trace::Event>& events) {
+  if (is_cudas) head = head_of(address, bytes);
+  const std::uint64_t now = record::fingerprint(address, bytes);
+  if (std::exchange(fingerprint, now) == now) return;
+  trace::Event& event = events.emplace_back();
+  event.kind = trace::Kind::host_write;
+  event.flags = flags;
+  event.address = address;
+  event.bytes = bytes;
+}
+
 std::vector<trace::Event> HostBuffers::changes(bool all, std::uint64_t also) {
   std::vector<trace::Event> events;
   for (Buffer& buffer : buffers_) {
-    if (!all && !buffer.captured && also - buffer.address >= buffer.bytes) continue;
-    const std::uint64_t now = fingerprint(buffer.address, buffer.bytes);
-    if (now == buffer.fingerprint) continue;
-    buffer.fingerprint = now;
-    trace::Event& event = events.emplace_back();
-    event.kind = trace::Kind::host_write;
-    event.address = buffer.address;
-    event.bytes = buffer.bytes;
+    if (all || buffer.captured || also - buffer.address < buffer.bytes) buffer.look(0, events);
+  }
+  return events;
+}
+
+std::vector<trace::Event> HostBuffers::recent_changes() {
+  std::vector<trace::Event> events;
+  for (Buffer& buffer : buffers_) {
+    if (buffer.is_cudas && buffer.head != head_of(buffer.address, buffer.bytes)) {
+      buffer.look(trace::flag::timed, events);
+    }
   }
   return events;
 }

@@ -3,17 +3,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
-
-#include "record/packed.hpp"
 
 namespace stepgraph::record {
 namespace {
 
 using trace::Event;
 using trace::Kind;
-using trace::Memory;
 
 // A newer CUPTI than the one in the headers has more functions.
 constexpr CUpti_CallbackId callback_ids = 2048;
@@ -41,21 +37,15 @@ bool needs_stack(const Event& event) {
     case Kind::stream_create:
     case Kind::event_create:
     case Kind::capture_mode:
+    case Kind::pages_create:
+    case Kind::node_select:
+    case Kind::module_unload:
+    case Kind::graph_create:
     case Kind::graph_derive:
     case Kind::graph_patch:
-    case Kind::graph_destroy: return event.hit_capture();
+    case Kind::graph_destroy: return event.result != 0;
     default: return true;
   }
-}
-
-Event memory_found(const Allocation& found) {
-  Event event;
-  event.kind = Kind::memory_found;
-  event.address = found.address;
-  event.bytes = found.bytes;
-  event.memory = found.memory;
-  event.device = found.device;
-  return event;
 }
 
 }  // namespace
@@ -73,7 +63,7 @@ std::uint64_t stream_id(std::uint64_t handle, bool default_is_per_thread) {
   return handle == 0 ? trace::legacy_stream : handle;
 }
 
-Attachment Recorder::attach(bool late) {
+Attachment Recorder::attach(Observer* observer) {
   const Cupti& api = cupti();
   if (!api.failure.empty()) return {Availability::missing, api.failure};
   const CUptiResult status = api.subscribe(&subscriber_, &Recorder::callback, this);
@@ -97,12 +87,14 @@ Attachment Recorder::attach(bool late) {
       const std::string_view text = name;
       functions_[id] = {name, find_call_reader(text),
                         text.ends_with("_ptsz") || text.ends_with("_ptds"),
-                        text.starts_with("cuMemcpy") && text.find("Async") != text.npos};
+                        text.starts_with("cuMemcpy") && text.find("Async") != text.npos,
+                        text.starts_with("cuGraph") &&
+                            (text.find("NodeSet") != text.npos || text == "cuGraphDestroyNode")};
     }
   }
   {
     const std::lock_guard lock{mutex_};
-    late_ = late;
+    observer_ = observer;
   }
   attached_ = true;
   set_recording(true);
@@ -188,7 +180,10 @@ void Recorder::tell_of_copies(const Function& function, const CUpti_CallbackData
 
 void Recorder::on_enter(const Function& function, const CUpti_CallbackData& data) {
   const std::string_view name = function.name;
-  if (name == "cuThreadExchangeStreamCaptureMode") {
+  if (observer_) observer_->before(name);
+  if (function.edits_node) {
+    select_node(function, data);
+  } else if (name == "cuThreadExchangeStreamCaptureMode") {
     requested_capture_mode = read(function, data, 0).event.value;  // The call overwrites it.
   } else if (name.starts_with("cuGraphLaunch")) {
     // Recorded beforehand, because a replay over freed host memory crashes inside the call.
@@ -207,6 +202,9 @@ void Recorder::on_enter(const Function& function, const CUpti_CallbackData& data
   } else if (name.starts_with("cuCtxDestroy") || name.starts_with("cuDevicePrimaryCtxReset")) {
     const std::lock_guard lock{mutex_};
     host_buffers_ = {};  // A context takes its pinned memory with it.
+  } else if (name.starts_with("cuDevicePrimaryCtxRelease")) {
+    const std::lock_guard lock{mutex_};
+    host_buffers_.distrust();  // This may be the last release.
   }
 }
 
@@ -214,14 +212,22 @@ void Recorder::on_exit(const Function& function, const CUpti_CallbackData& data)
   const auto* result = static_cast<const CUresult*>(data.functionReturnValue);
   Call call = read(function, data, result ? *result : 0);
   Event& event = call.event;
-  if (event.kind == Kind::other && !event.hit_capture()) {
-    if (std::string_view{function.name}.ends_with("Unload")) {
-      const std::lock_guard lock{mutex_};
-      kernels_.clear();  // Their handles may be used again.
-    }
-    return;
+  if (event.kind == Kind::module_unload) {
+    const std::lock_guard lock{mutex_};
+    kernels_.clear();  // Their handles may be used again.
   }
-  if (event.kind == Kind::graph_launch) return;
+  if (event.kind == Kind::graph_launch) {
+    if (event.result == 0) return;
+    event.kind = Kind::graph_refusal;
+  }
+  if (!function.reader && event.result == 0 && issues_work(function.name))
+    event.kind = Kind::unread;
+  const bool is_failed_timer =
+      function.reader && event.result != 0 && event.result != CUDA_ERROR_NOT_READY;
+  if (event.kind == Kind::other && !event.hit_capture() && !is_failed_timer) return;
+  // The library reads its own graphs whole.
+  const bool is_about_node = event.kind == Kind::node_add || event.kind == Kind::node_change;
+  if (is_about_node && !observer_) return;
   // A thread that polls would flood the trace with the same answer.
   static thread_local std::uint64_t last_unready = 0;
   const std::uint64_t unready =
@@ -241,9 +247,7 @@ void Recorder::record(Call& call, const Function& function, const CUpti_Callback
     event.stack = stack;
     event.device = device_of(data.context);
     if (call.names_stream) event.stream = stream_id(event.stream, function.per_thread_stream);
-    if (event.kind == Kind::kernel) read_arguments(call, data);
-    if (event.kind == Kind::copy) describe_copy(event, data.context);
-    if (event.kind == Kind::memset) find_memory(event.address, data.context);
+    describe_work(event, call, data);
     if (event.kind == Kind::graph_launch) report_host_writes();
     if (event.kind == Kind::peer_access && event.result == 0) {
       event.value = device_of(reinterpret_cast<CUcontext>(event.handle));
@@ -253,66 +257,22 @@ void Recorder::record(Call& call, const Function& function, const CUpti_Callback
   };
   for (Event& event : call.more) emit(event);
   emit(call.event);
-}
-
-void Recorder::read_arguments(Call& call, const CUpti_CallbackData& data) {
-  Event& event = call.event;
-  // A launch that failed for any other reason may have been given wild pointers.
-  if (event.result != 0 && !event.hit_capture()) {
-    static const auto* const unknown = new trace::KernelPtr{trace::make_kernel({}, 0, {})};
-    event.kernel = *unknown;
-    return;
-  }
-  const char* name = data.symbolName ? data.symbolName : "";
-  trace::KernelPtr& kernel = kernels_[call.kernel];
-  if (!kernel || kernel->name != name) {
-    kernel = trace::make_kernel(name, reinterpret_cast<std::uintptr_t>(call.kernel),
-                                driver_.parameters(data.context, call.kernel));
-  }
-  event.kernel = kernel;
-  const auto& parameters = kernel->parameters;
-  if (parameters.empty()) return;
-  event.arguments.resize(parameters.back().offset + parameters.back().size);
-  for (std::size_t i = 0; call.arguments && i < parameters.size(); ++i) {
-    std::memcpy(&event.arguments[parameters[i].offset], call.arguments[i], parameters[i].size);
-  }
-  if (!call.arguments && call.packed_arguments)
-    copy_packed_arguments(call.packed_arguments, event.arguments);
-
-  for (std::size_t at = 0; late_ && at + 8 <= event.arguments.size(); at += 8) {
-    std::uint64_t word = 0;
-    std::memcpy(&word, &event.arguments[at], sizeof word);
-    const std::uint64_t page = word >> 12;
-    if (word >> 32 == 0 || word >> 48 != 0 || unknown_pages_.contains(page)) continue;
-    if (!find_memory(word, data.context)) unknown_pages_.insert(page);
+  for (const std::uint64_t handle : call.recorded) {
+    Event record;
+    record.kind = Kind::event_record;
+    record.result = call.event.result;
+    record.stream = call.event.stream;
+    record.handle = handle;
+    emit(record);
   }
 }
 
-void Recorder::describe_copy(Event& copy, CUcontext context) {
-  const auto kind_at = [&](std::uint64_t address) {
-    if (address == 0) return Memory::device;  // A CUDA array.
-    const Allocation* found = find_memory(address, context);
-    return found ? found->memory : Memory::pageable;
-  };
-  copy.memory = kind_at(copy.address);
-  copy.source_memory = kind_at(copy.source);
-  if (copy.source_memory != Memory::pinned) return;
-  report_host_writes(false, copy.source);
-  const Allocation& source = *memory_.find(copy.source);
-  host_buffers_.watch(copy.source,
-                      std::min(copy.bytes, source.address + source.bytes - copy.source),
-                      open_captures_ > 0);
-}
-
-const Allocation* Recorder::find_memory(std::uint64_t address, CUcontext context) {
-  if (const Allocation* known = memory_.find(address)) return known;
-  if (const auto found = driver_.allocation(context, address)) remember_memory(*found);
-  return memory_.find(address);
-}
-
-void Recorder::remember_memory(const Allocation& found) {
-  memory_.insert(found);
-  sink_(memory_found(found));
+void Recorder::select_node(const Function& function, const CUpti_CallbackData& data) {
+  if (!observer_) return;
+  Call selected;
+  selected.event.kind = Kind::node_select;
+  selected.event.node = read(function, data, CUDA_ERROR_NOT_READY).event.node;
+  if (selected.event.node != 0) record(selected, function, data);
 }
 
 void Recorder::track(const Event& event) {
@@ -320,7 +280,8 @@ void Recorder::track(const Event& event) {
   if (event.result != 0) return;
   if (event.kind == Kind::capture_begin) ++open_captures_;
   if (event.kind == Kind::allocate) {
-    memory_.insert({event.address, event.bytes, event.memory, event.device});
+    memory_.insert({event.address, event.bytes, event.memory, event.device,
+                    event.text != "cuMemHostRegister_v2" && !event.has(trace::flag::mapped)});
   } else if (event.kind == Kind::free) {
     memory_.erase(event.address, event.bytes,
                   [&](const Allocation& gone) { host_buffers_.forget(gone.address, gone.bytes); });
@@ -358,11 +319,6 @@ void Recorder::add_memory(const Allocation& found) {
 void Recorder::add_copy_source(std::uint64_t address, std::uint64_t bytes) {
   const std::lock_guard lock{mutex_};
   host_buffers_.watch(address, bytes, false);
-}
-
-void Recorder::repeat_memory() {
-  const std::lock_guard lock{mutex_};
-  for (const Allocation& known : memory_.values()) sink_(memory_found(known));
 }
 
 }  // namespace stepgraph::record

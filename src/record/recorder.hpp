@@ -37,6 +37,18 @@ constexpr std::string_view allow_range_prefix = "stepgraph:allow:";
 /// The trace's number for a CUstream that the calling thread uses.
 std::uint64_t stream_id(std::uint64_t handle, bool default_is_per_thread);
 
+/// What only the checker's library can learn about a program, since it may alter the process.
+class Observer {
+ public:
+  /// Called before a driver call with no lock held, so it may add events.
+  virtual void before(std::string_view function) = 0;
+  /// Adds flags to an operation of the calling thread. The recorder's lock is held.
+  virtual void annotate(trace::Event& operation, bool is_in_graph) = 0;
+
+ protected:
+  ~Observer() = default;
+};
+
 /// Thread-safe. CUPTI may still call into a Recorder that was attached, so never destroy one.
 class Recorder {
  public:
@@ -49,9 +61,10 @@ class Recorder {
   explicit Recorder(Sink sink, CopySink copy_sink = {})
       : sink_{std::move(sink)}, copy_sink_{std::move(copy_sink)} {}
 
-  /// Subscribes. With `late`, memory may predate the subscription, so the driver is asked about
-  /// arguments that could be pointers.
-  Attachment attach(bool late);
+  /// Subscribes. With an `observer` it sees the process from its start, and follows graphs' nodes.
+  /// Without, memory may predate the subscription, so the driver is asked about arguments that
+  /// could be pointers.
+  Attachment attach(Observer* observer);
   /// Unsubscribes, ends CUPTI for the whole process, and forgets what was learned of CUDA's state.
   void detach();
   /// While it is not recording, it stays attached for the CopySink alone.
@@ -73,6 +86,7 @@ class Recorder {
     CallReader reader = nullptr;
     bool per_thread_stream = false;
     bool is_async_copy = false;
+    bool edits_node = false;
   };
 
   static void CUPTIAPI callback(void* self, CUpti_CallbackDomain domain, CUpti_CallbackId id,
@@ -84,9 +98,13 @@ class Recorder {
   Call read(const Function& function, const CUpti_CallbackData& data, std::uint32_t result) const;
   void record(Call& call, const Function& function, const CUpti_CallbackData& data);
 
+  void select_node(const Function& function, const CUpti_CallbackData& data);
+
   // These expect the lock to be held.
+  void describe_work(trace::Event& event, Call& call, const CUpti_CallbackData& data);
   void read_arguments(Call& call, const CUpti_CallbackData& data);
   void describe_copy(trace::Event& copy, CUcontext context);
+  void watch_source(trace::Event& copy, bool is_in_graph);
   const Allocation* find_memory(std::uint64_t address, CUcontext context);
   void remember_memory(const Allocation& found);
   void track(const trace::Event& event);
@@ -102,7 +120,7 @@ class Recorder {
   std::atomic<bool> recording_ = false;
 
   std::mutex mutex_;
-  bool late_ = false;
+  Observer* observer_ = nullptr;
   int open_captures_ = 0;
   DriverQueries driver_;
   HostBuffers host_buffers_;

@@ -54,7 +54,7 @@ struct Watcher {
       return {Availability::held_by_another_tool,
               std::string{"CUPTI is held by another tool: "} + tool};
     }
-    return watches + taps > 0 ? Attachment{Availability::attached, {}} : recorder.attach(true);
+    return watches + taps > 0 ? Attachment{Availability::attached, {}} : recorder.attach(nullptr);
   }
   void follow_users() {
     watches + taps > 0 ? recorder.set_recording(watches > 0) : recorder.detach();

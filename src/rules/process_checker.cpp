@@ -14,8 +14,7 @@ namespace {
 using trace::Event;
 using trace::Kind;
 
-constexpr std::size_t most_calls_in_step = 500'000;
-constexpr std::size_t most_tracks = 256;
+constexpr std::size_t most_calls_in_step = threshold::calls_in_step;
 
 bool belongs_in_step(const Event& event) {
   switch (event.kind) {
@@ -27,7 +26,12 @@ bool belongs_in_step(const Event& event) {
     case Kind::free:
     case Kind::host_write:
     case Kind::capture_begin:
+    case Kind::context_event:
+    case Kind::guard:
+    case Kind::optimizer_begin:
     case Kind::capture_end: return true;
+    case Kind::random_draw: return event.has(trace::flag::unprepared);
+    case Kind::capture_query: return event.hit_capture() || !event.stack->is_inside_library();
     default: return event.is_operation() || event.hit_capture();
   }
 }
@@ -59,40 +63,44 @@ void report_failure(const TracedStep& step, const Event& end, Findings& findings
 
 void ProcessChecker::add(const Event& event) {
   if (has_enough() && steps_.empty() && captures_.empty()) return;
+  const Call call = cuda_state_.describe(event);
   const bool nested = captures_.contains(event.thread);
   if (event.kind == Kind::step_begin) {
     begin(steps_, event);
   } else if (event.kind == Kind::step_end) {
-    end_step(event.thread);
+    end_step(event);
   } else if (event.kind == Kind::capture_begin && event.result == 0) {
-    if (nested) keep(event);
+    if (nested) keep(call);
     begin(captures_, event);
   } else if (event.kind == Kind::capture_begin && event.stream == trace::legacy_stream) {
     ++counts_.captures;
     ++counts_.failed_captures;
     report_failure({}, event, graph_findings_);
   } else if (event.kind == Kind::capture_end) {
-    end_capture(event);
+    end_capture(call);
   } else if (belongs_in_step(event)) {
-    keep(event);
-    last_call_ = cuda_state_.now();
+    keep(call);
+    if (event.kind < Kind::capture_query) last_call_ = cuda_state_.now();
+  } else if (event.kind == Kind::unread && !(steps_.empty() && captures_.empty())) {
+    unread_.insert(describe(event));
   }
+  if (event.kind == Kind::kernel && steps_.empty()) ++kernels_since_step_;
+  has_operators_ |= event.has(trace::flag::tidy);
   if (const auto open = steps_.find(event.thread); open != steps_.end()) {
-    const bool replays = event.kind == Kind::graph_launch && graphs_.contains(event.handle);
+    const bool replays = !settings_.whole_step && replays_.is_replay(event);
     if (replays || captures_.contains(event.thread)) open->second.is_eager = false;
   }
-  graphs_.apply(event, cuda_state_, graph_findings_);
+  if (!settings_.same_body) replays_.apply(call, !captures_.empty(), cuda_state_, graph_findings_);
+  if (event.is_operation()) cuda_state_.note_use(call, captures_.empty());
   cuda_state_.apply(event, !captures_.empty());
 }
 
-void ProcessChecker::keep(const Event& event) {
-  if (steps_.empty() && captures_.empty()) return;
-  const Call call = cuda_state_.describe(event);
+void ProcessChecker::keep(const Call& call) {
   for (auto* open_steps : {&steps_, &captures_}) {
     // Threads that each run a step of their own do not see each other's, except for collisions.
-    const bool has_own = open_steps->contains(event.thread) || captures_.contains(event.thread);
+    const bool has_own = open_steps->contains(call.thread) || captures_.contains(call.thread);
     for (auto& [thread, open] : *open_steps) {
-      if (has_own && thread != event.thread && !was_refused(event)) continue;
+      if (has_own && thread != call.thread && !was_refused(call)) continue;
       if (!open.is_eager && open_steps == &steps_) continue;
       if (open.step.calls.size() < most_calls_in_step) open.step.calls.push_back(call);
     }
@@ -112,23 +120,27 @@ void ProcessChecker::begin(std::map<std::uint32_t, OpenStep>& open, const Event&
   step.inferred = unmarked && event.value == guessed_step;
   // A step that is known only by its calls began before the first, whose output already exists.
   step.born = unmarked ? last_call_ + 1 : cuda_state_.now();
+  if (event.kind != Kind::step_begin) return;
+  if (event.value == optimizer_step) step.inputs_born = last_step_end_;
+  entry->second.kernels_before = std::exchange(kernels_since_step_, 0);
 }
 
-void ProcessChecker::end_step(std::uint32_t thread) {
-  auto open = steps_.find(thread);
+void ProcessChecker::end_step(const Event& end) {
+  auto open = steps_.find(end.thread);
   if (open == steps_.end() && steps_.size() == 1) open = steps_.begin();
   if (open == steps_.end() || --open->second.depth > 0) return;
   TracedStep& step = open->second.step;
   step.complete = step.calls.size() < most_calls_in_step;
-  if (open->second.is_eager) {
-    judge_eager(step);
+  last_step_end_ = cuda_state_.now();
+  if (open->second.is_eager && end.value != no_step) {
+    judge_eager(open->second);
   } else {
     ++counts_.marked;
   }
   steps_.erase(open);
 }
 
-void ProcessChecker::end_capture(const Event& end) {
+void ProcessChecker::end_capture(const Call& end) {
   auto open = captures_.find(end.thread);
   if (open == captures_.end()) {
     open = std::ranges::find(captures_, end.stream,
@@ -154,19 +166,23 @@ void ProcessChecker::check(const TracedStep& step, Findings& findings) const {
   check_host_buffer(step, findings);
   check_escaped_work(step, findings);
   check_wrong_device(step, cuda_state_, findings);
+  check_pool_aliasing(step, cuda_state_, findings);
+  check_unprepared(step, findings);
+  check_refused_calls(step, findings);
 }
 
-void ProcessChecker::judge_eager(TracedStep& step) {
+void ProcessChecker::judge_eager(OpenStep& open) {
+  TracedStep& step = open.step;
   const auto work = std::ranges::find_if(step.calls, &Event::is_operation);
   const int device = work == step.calls.end() ? -1 : work->device;
-  std::pair key{without_digits(step.begin.text), device};
+  std::tuple key{without_digits(step.begin.text), step.begin.handle, device};
   if (work == step.calls.end()) {
     // A step without work matters only beside steps of that name that have some.
     const auto known = tracks_.lower_bound(key);
-    if (known == tracks_.end() || known->first.first != key.first) return;
+    if (known == tracks_.end() || std::get<0>(known->first) != std::get<0>(key)) return;
     key = known->first;
   }
-  if (tracks_.size() >= most_tracks && !tracks_.contains(key)) key.first.clear();
+  if (tracks_.size() >= threshold::step_names && !tracks_.contains(key)) key = {"", 0, device};
   Track& track = tracks_[key];
   const std::uint64_t index = track.steps++;
   ++counts_.marked;
@@ -174,16 +190,31 @@ void ProcessChecker::judge_eager(TracedStep& step) {
   if (step.calls.size() >= most_calls_in_step) ++counts_.oversized;
 
   follow_streams(step, cuda_state_);
+  mark_guarded_reads(step);
+  Findings found;
   if (index >= settings_.skip_steps) {
     ++counts_.checked;
     if (step.stream == trace::legacy_stream) ++counts_.on_legacy_stream;
-    check(step, eager_findings_);
+    const std::uint64_t kernels = std::ranges::count(step.calls, Kind::kernel, &Event::kind);
+    const std::uint64_t before = index > 0 ? open.kernels_before : 0;
+    counts_.kernels_inside += kernels;
+    counts_.kernels_between += before;
+    if (before > kernels) ++counts_.outweighed;
+    check(step, found);
   }
-  if (!step.complete) return;
-  if (index > settings_.skip_steps) ++counts_.compared;
-  track.series.add(step, index > settings_.skip_steps ? Phase::steady : Phase::early,
-                   eager_findings_);
-  warm_up_ = &track;
+  const bool is_compared = step.complete && index > settings_.skip_steps;
+  if (is_compared) ++counts_.compared;
+  Findings changes;
+  const bool is_reshaped =
+      step.complete && track.series.add(step, is_compared ? Phase::steady : Phase::early, changes);
+  if (is_reshaped) ++counts_.reshaped;
+  for (const Finding& finding : found.list()) {
+    const bool may_be_first_use =
+        is_reshaped && !settings_.same_body && !track.once_reshaped.contains(finding);
+    (may_be_first_use ? track.once_reshaped : eager_findings_).add(finding);
+  }
+  eager_findings_.add(changes);
+  if (step.complete) warm_up_ = &track;
 }
 
 void ProcessChecker::judge_capture(TracedStep& step, const Event& end) {
@@ -204,14 +235,10 @@ void ProcessChecker::judge_capture(TracedStep& step, const Event& end) {
   if (warm_up && settings_.same_body && warm_up->steps > settings_.skip_steps) {
     ++counts_.compared;
     warm_up->series.add(step, Phase::steady, eager_findings_);
-  } else if (warm_up && !settings_.same_body) {
-    StepHistory series = warm_up->series;
-    series.add(step, Phase::capture, graph_findings_);
-    series.judge(Scrutiny::capture, graph_findings_);
   }
-  Graph& graph = graphs_.add(end.handle, std::move(step));
   // In process, the findings are wanted before the graph is ever launched.
-  if (settings_.same_body) Graphs::check_launch(graph, cuda_state_, graph_findings_);
+  replays_.add_capture(end.handle, std::move(step), settings_.same_body, cuda_state_,
+                       graph_findings_);
 }
 
 void ProcessChecker::restart_steps() {
@@ -220,7 +247,8 @@ void ProcessChecker::restart_steps() {
   warm_up_ = nullptr;
   eager_findings_ = {};
   counts_.marked = counts_.eager = counts_.checked = counts_.compared = 0;
-  counts_.on_legacy_stream = 0;
+  counts_.on_legacy_stream = counts_.reshaped = counts_.outweighed = 0;
+  counts_.kernels_inside = counts_.kernels_between = 0;
 }
 
 Findings ProcessChecker::finish() {
@@ -229,30 +257,32 @@ Findings ProcessChecker::finish() {
     judge_capture(open.step, {});
   }
   for (auto& [thread, open] : steps_) {
-    if (open.is_eager && !open.step.inferred) judge_eager(open.step);
+    if (open.is_eager && !open.step.inferred) judge_eager(open);
   }
   Findings all;
-  if (settings_.same_body || !captures()) {
+  if (settings_.same_body || settings_.whole_step || !captures()) {
     all = eager_findings_;
     for (const auto& [key, track] : tracks_) track.series.judge(Scrutiny::steady, all);
   }
   all.add(graph_findings_);
+  replays_.finish(all);
   return all;
 }
 
 StepCounts ProcessChecker::counts() const {
   StepCounts counts = counts_;
-  counts.replays = graphs_.replays();
+  counts.replays = replays_.count();
+  if (replays_.is_oversized()) ++counts.oversized;
   return counts;
 }
 
 bool ProcessChecker::captures() const {
-  return counts_.failed_captures > 0 || graphs_.replays() > 0;
+  return counts_.failed_captures > 0 || replays_.count() > 0;
 }
 
 bool ProcessChecker::has_enough() const {
   return settings_.max_steps > 0 &&
-         (counts_.marked > 0 ? counts_.marked : graphs_.replays()) >= settings_.max_steps;
+         (counts_.marked > 0 ? counts_.marked : replays_.count()) >= settings_.max_steps;
 }
 
 }  // namespace stepgraph::rules

@@ -24,12 +24,16 @@ enum class Rule : std::uint8_t {
   escaped_work,
   freed_memory,
   wrong_device,
+  pool_aliasing,
+  stale_input,
+  teardown_order,
 };
 
-constexpr std::array<std::string_view, 14> rule_ids{
+constexpr std::array<std::string_view, 17> rule_ids{
     "host-sync",     "allocation",    "legacy-stream", "unjoined-stream", "outside-dependency",
     "other-thread",  "pageable-copy", "host-buffer",   "frozen-value",    "changing-address",
-    "changing-work", "escaped-work",  "freed-memory",  "wrong-device"};
+    "changing-work", "escaped-work",  "freed-memory",  "wrong-device",    "pool-aliasing",
+    "stale-input",   "teardown-order"};
 
 constexpr std::string_view id(Rule rule) { return rule_ids[static_cast<std::size_t>(rule)]; }
 constexpr std::uint32_t bit(Rule rule) { return std::uint32_t{1} << static_cast<unsigned>(rule); }

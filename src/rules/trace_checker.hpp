@@ -19,7 +19,8 @@ namespace stepgraph::rules {
 
 struct CheckOptions {
   /// A glob for the NVTX ranges that are steps. If this and `step_function` are empty: ranges named
-  /// `step`, else captures, else the pattern of launches. step_begin and step_end always count.
+  /// `step`, else captures, else an optimizer's steps, else the pattern of launches. step_begin and
+  /// step_end always count.
   std::string step_range{};
   std::string step_function{};   ///< A glob for a function whose calls are steps.
   std::uint64_t skip_steps = 2;  ///< Eager steps whose first-use work is not judged.
@@ -29,6 +30,8 @@ struct CheckOptions {
   /// What the eager ones show then stays an error, a capture is compared with the step before it,
   /// and its graph is checked as if it were launched at once.
   bool same_body = false;
+  /// Judges the eager work of a program that has graphs too, with each replay as one operation.
+  bool whole_step = false;
 };
 
 /// Memory does not grow with the number of steps. Events of several processes may be interleaved.

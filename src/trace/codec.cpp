@@ -124,6 +124,7 @@ KernelPtr read_kernel(Reader& reader) {
     }
     end = field.offset + field.size;
   }
+  if (!reader.bytes.empty()) reader(kernel->module);
   return kernel;
 }
 
@@ -164,6 +165,7 @@ void Encoder::define(const Kernel& kernel, std::string& out) {
   for (const Parameter& parameter : kernel.parameters) writer(parameter.offset, parameter.size);
   writer(kernel.fields.size());
   for (const Field& field : kernel.fields) field_members(writer, field);
+  if (kernel.module != 0) writer(kernel.module);
   append_record(kernel_record, body, out);
 }
 
@@ -174,6 +176,7 @@ void Encoder::encode(const Event& event, std::string& out) {
   Writer writer{body_};
   event_members(writer, event);
   writer(kernel, stack);
+  if (event.node != 0) writer(event.graph, event.node, event.work);
   append_record(event_record, body_, out);
 }
 
@@ -240,7 +243,10 @@ std::optional<Event> Decoder::next() {
     event_members(reader, event);
     event.kernel = reader.reference(kernels_, {});
     event.stack = reader.reference(stacks_, empty_stack());
-    if (event.kind == Kind::kernel && !event.kernel) throw TraceError{"a launch has no kernel"};
+    if (!reader.bytes.empty()) reader(event.graph, event.node, event.work);
+    if ((event.kind == Kind::kernel || event.work == Kind::kernel) && !event.kernel) {
+      throw TraceError{"a launch has no kernel"};
+    }
     if (event.arguments.size() > max_argument_bytes) throw TraceError{"arguments are too large"};
     if (event.kind <= last_kind) return event;  // Later releases may add kinds.
   }

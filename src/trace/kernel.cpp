@@ -49,7 +49,8 @@ FieldType classify(std::string_view type) {
 
 }  // namespace
 
-KernelPtr make_kernel(std::string name, std::uint64_t handle, std::vector<Parameter> parameters) {
+KernelPtr make_kernel(std::string name, std::uint64_t handle, std::vector<Parameter> parameters,
+                      std::uint64_t module) {
   const bool mangled = name.starts_with("_Z");
   const std::string signature = demangle(name);
   const auto types = reversed_parameter_types(signature);
@@ -64,7 +65,7 @@ KernelPtr make_kernel(std::string name, std::uint64_t handle, std::vector<Parame
     fields.push_back({offset, size, type, i, {}});
   }
   return std::make_shared<Kernel>(
-      Kernel{std::move(name), handle, std::move(parameters), std::move(fields)});
+      Kernel{std::move(name), handle, std::move(parameters), std::move(fields), module});
 }
 
 std::string demangle(const std::string& symbol) {

@@ -38,11 +38,13 @@ struct Kernel {
   std::uint64_t handle = 0;  ///< Tells apart kernels of one name, which JIT compilers make.
   std::vector<Parameter> parameters;
   std::vector<Field> fields;  ///< In order of offset.
+  std::uint64_t module = 0;   ///< The module or library that holds it, if known.
 };
 using KernelPtr = std::shared_ptr<const Kernel>;
 
 /// Describes a kernel with one field per parameter, typed by the signature in its mangled name.
-KernelPtr make_kernel(std::string name, std::uint64_t handle, std::vector<Parameter> parameters);
+KernelPtr make_kernel(std::string name, std::uint64_t handle, std::vector<Parameter> parameters,
+                      std::uint64_t module = 0);
 
 /// Returns `symbol` itself when it is not a mangled C++ name.
 std::string demangle(const std::string& symbol);

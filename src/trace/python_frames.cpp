@@ -32,12 +32,13 @@ struct PythonFrames::Layout {
 
 namespace {
 
-constexpr std::array<PythonFrames::Layout, 5> layouts{{
+constexpr std::array<PythonFrames::Layout, 6> layouts{{
     {"3.10.", 24, -1, 32, 24, 96, -1, 104, -1, 48, 72},
     {"3.11.", 56, 8, 32, 48, 56, 69, 112, 184, 48, 72},
     {"3.12.", 56, 0, 0, 8, 56, 70, 112, 192, 40, 56},
     {"3.13.", 72, -1, 0, 8, 56, 70, 112, 200, 40, 56},
     {"3.14.", 72, -1, 0, 8, 56, 74, 112, 208, 40, 56},
+    {"3.15.", 72, -1, 0, 8, 56, 74, 112, 208, 40, 56},
 }};
 
 template <class T>
@@ -114,10 +115,11 @@ PythonFrames::PythonFrames() {
     return;
   }
   const std::string_view version = get_version();
-  if (version.find("free-threading") != version.npos) return;
+  const bool is_free_threaded = version.find("free-threading") != version.npos;
   for (const Layout& layout : layouts) {
-    if (version.starts_with(layout.version)) layout_ = &layout;
+    if (version.starts_with(layout.version) && !is_free_threaded) layout_ = &layout;
   }
+  if (!layout_) unknown_version_ = version.substr(0, version.find(" ("));
 }
 
 const void* PythonFrames::interpreter() const {

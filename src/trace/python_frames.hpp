@@ -24,11 +24,13 @@ struct PythonPlace {
 
 class PythonFrames {
  public:
-  /// Finds the interpreter, if this process has one of versions 3.10 to 3.14 with a global lock.
+  /// Finds the interpreter, if this process has one of versions 3.10 to 3.15 with a global lock.
   PythonFrames();
 
   /// An address in the interpreter's module, or null without a supported interpreter.
   const void* interpreter() const;
+  /// The version of an interpreter that is there and cannot be read. Otherwise empty.
+  const std::string& unknown_version() const { return unknown_version_; }
   /// The calling thread's PyThreadState, or 0.
   std::uintptr_t this_thread() const;
   /// Appends the calling thread's places, innermost first.
@@ -42,6 +44,7 @@ class PythonFrames {
 
  private:
   const Layout* layout_ = nullptr;
+  std::string unknown_version_;
   void* (*thread_state_)() = nullptr;
   int (*line_at_)(void*, int) = nullptr;
   int (*is_initialized_)() = nullptr;

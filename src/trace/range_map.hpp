@@ -20,6 +20,10 @@ class RangeMap {
     return address - range.address < range.bytes ? &range : nullptr;
   }
 
+  Range* find(std::uint64_t address) {
+    return const_cast<Range*>(std::as_const(*this).find(address));
+  }
+
   auto values() const { return std::views::values(ranges_); }
 
   /// Replaces whatever `range` overlaps.

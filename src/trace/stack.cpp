@@ -66,12 +66,12 @@ bool is_library(const StackFrame& frame) {
                    "/site-packages/", "/include/stepgraph/", ".cudafe1."});
 }
 
+}  // namespace
+
 std::uint64_t fingerprint(const StackFrame& frame) {
   return frame.file.empty() ? hash_mix(hash_bytes(base_name(frame.module)), frame.offset)
                             : hash_mix(hash_bytes(frame.file), frame.line);
 }
-
-}  // namespace
 
 Stack::Stack(std::vector<FramePtr> frames) : frames_{std::move(frames)} {
   has_python_ = std::ranges::any_of(frames_, &StackFrame::python);
@@ -81,6 +81,15 @@ Stack::Stack(std::vector<FramePtr> frames) : frames_{std::move(frames)} {
     // Below Python, native code without a source line is a compiled extension or a JIT's launcher.
     const bool is_extension = has_python_ && !frame.python && frame.file.empty();
     if (!is_wrapper && !is_extension && !is_library(frame)) user_frames_.push_back(i);
+    is_inside_framework_ |= starts_with_any(
+        base_name(frame.module), {"libtorch_c", "libc10", "libcublas", "libcudnn", "libnccl"});
+    is_in_backward_ |= frame.function == "_engine_run_backward" ||
+                       frame.function.starts_with("torch::autograd::Engine::");
+    if (!frame.python || frame.file.starts_with('<') || !is_library(frame)) continue;
+    library_path_ = hash_mix(library_path_, fingerprint(frame));
+    const bool only_passes_on =
+        contains_any(frame.file, {"/torch/_ops.py", "/torch/autograd/profiler.py"});
+    if (!library_frame_ && user_frames_.empty() && !only_passes_on) library_frame_ = &frame;
   }
   for (std::size_t depth = 0; depth < user_frames_.size(); ++depth) {
     path_ = hash_mix(path_, fingerprint(*frames_[user_frames_[depth]]));
@@ -91,6 +100,26 @@ Stack::Stack(std::vector<FramePtr> frames) : frames_{std::move(frames)} {
     for (const FramePtr& frame : frames_) path_ = hash_mix(path_, fingerprint(*frame));
     site_ = neighborhood_ = path_;
   }
+  origin_ = library_frame_ ? hash_mix(neighborhood_, fingerprint(*library_frame_)) : neighborhood_;
+}
+
+std::string Stack::operator_name() const {
+  std::string name;
+  for (const FramePtr& frame : frames_) {
+    for (const auto& [prefix, shown] :
+         {std::pair<std::string_view, const char*>{"at::_ops::", "aten::"},
+          {"torch::autograd::generated::", ""}}) {
+      if (!frame->function.starts_with(prefix)) continue;
+      const std::string rest = frame->function.substr(prefix.size());
+      name = shown + rest.substr(0, rest.find("::"));
+    }
+  }
+  return name;
+}
+
+bool Stack::passes_file(std::string_view part) const {
+  return std::ranges::any_of(
+      frames_, [&](const FramePtr& frame) { return contains_any(frame->file, {part}); });
 }
 
 const StackFrame* Stack::lead() const {

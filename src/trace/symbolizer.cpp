@@ -55,8 +55,8 @@ KernelPtr Symbolizer::with_members(const KernelPtr& kernel, const Stack& launch)
     if (!address) continue;
     auto fields = module.debug.fields_at(*address, kernel->parameters);
     if (!fields) break;
-    return std::make_shared<Kernel>(
-        Kernel{kernel->name, kernel->handle, kernel->parameters, std::move(*fields)});
+    return std::make_shared<Kernel>(Kernel{kernel->name, kernel->handle, kernel->parameters,
+                                           std::move(*fields), kernel->module});
   }
   return kernel;
 }

@@ -31,6 +31,39 @@ inline Event event(Kind kind, std::uint32_t line = 1) {
   return made;
 }
 
+struct Place {
+  std::string file;
+  std::string function;
+  std::uint32_t line;
+};
+
+/// `places` are outermost first.
+inline stepgraph::trace::StackPtr in_python(const std::vector<Place>& places) {
+  using namespace stepgraph::trace;
+  std::vector<FramePtr> frames;
+  for (const Place& place : places) {
+    frames.insert(frames.begin(), std::make_shared<StackFrame>(StackFrame{
+                                      place.function, place.file, place.line, "", 0, true}));
+  }
+  return std::make_shared<Stack>(std::move(frames));
+}
+
+inline Event about(Kind kind, std::uint64_t handle, std::uint32_t line = 1) {
+  Event made = event(kind, line);
+  made.handle = handle;
+  return made;
+}
+
+inline Event at_address(Kind kind, std::uint64_t address, std::uint64_t bytes = 0,
+                        std::uint32_t line = 1) {
+  Event made = event(kind, line);
+  made.address = address;
+  made.bytes = bytes;
+  return made;
+}
+
+inline Event block(std::uint64_t address) { return at_address(Kind::block_allocate, address, 512); }
+
 inline Event allocation(std::uint64_t address, int device = 0) {
   Event made = event(Kind::allocate);
   made.address = address;
@@ -66,6 +99,11 @@ struct Run {
     add(events);
     add({event(Kind::step_end)});
   }
+  void capture(std::uint64_t graph, const std::vector<Event>& events) {
+    add({event(Kind::capture_begin)});
+    add(events);
+    add({about(Kind::capture_end, graph)});
+  }
   /// Such as `error host-sync:3, note frozen-value:4`.
   std::string verdict() { return summarize(judge.finish().findings); }
 
@@ -73,7 +111,7 @@ struct Run {
     std::string text;
     for (const auto& finding : findings) {
       text.append(text.empty() ? "" : ", ").append(name(finding.level)).append(" ");
-      text.append(id(finding.rule)).append(":").append(std::to_string(finding.stack->lead()->line));
+      text.append(id(finding.rule)).append(":").append(std::to_string(finding.place()->line));
     }
     return text;
   }

@@ -8,13 +8,19 @@ import tempfile
 import unittest
 from pathlib import Path
 
-CHECKER, TRACES = sys.argv[1], Path(sys.argv[2])
+CHECKER, TRACES = Path(sys.argv[1]).resolve(), Path(sys.argv[2])
 FAULTY, CLEAN = (TRACES / f"triton_kernels.{form}.eager.trace" for form in ("faulty", "clean"))
 
 
-def check(*arguments, text=""):
+def check(*arguments, text="", cwd=None):
     return subprocess.run(
-        [CHECKER, *arguments], input=text, capture_output=True, text=True, timeout=60, check=False
+        [CHECKER, *arguments],
+        input=text,
+        capture_output=True,
+        text=True,
+        timeout=60,
+        check=False,
+        cwd=cwd,
     )
 
 
@@ -75,6 +81,23 @@ class CommandLine(unittest.TestCase):
         place = result["locations"][0]["physicalLocation"]
         self.assertTrue(place["artifactLocation"]["uri"].endswith("/triton_kernels.py"))
         self.assertGreater(place["region"]["startLine"], 0)
+        self.assertRegex(result["partialFingerprints"]["primaryLocationLineHash"], r"^\w+:1$")
+        for rule in run["tool"]["driver"]["rules"]:
+            for member in ("shortDescription", "fullDescription", "help"):
+                self.assertGreater(len(rule[member]["text"]), 20)
+            self.assertLessEqual(len(rule["fullDescription"]["text"]), 1024)
+
+    def test_sarif_paths_start_at_the_repository(self):
+        report = json.loads(check("--format", "json", "--trace", FAULTY).stdout)
+        path = report["findings"][0]["location"]["file"].encode()
+        root = self.file(b"").parent
+        (root / ".git").mkdir()
+        (root / "src").mkdir()
+        name = b"k" * (len(path) - 3) + b".py"
+        trace = self.file(renamed(FAULTY, path, name))
+        run = json.loads(check("--format", "sarif", "--trace", trace, cwd=root / "src").stdout)
+        place = run["runs"][0]["results"][0]["locations"][0]["physicalLocation"]
+        self.assertEqual(place["artifactLocation"]["uri"], f"src/{name.decode()}")
 
     def test_names_stay_text(self):
         trace = self.file(renamed(FAULTY, b"triton_kernels", b'\x1b[2J\n"\xff {0}[a]'))
@@ -97,6 +120,8 @@ class CommandLine(unittest.TestCase):
         self.assert_refused(with_entries(b"host-sync a.py:x"), "not a line number")
         self.assert_refused(with_entries(b"host-sync"), "expected FILE")
         self.assert_refused(with_entries(b"version 2"), "reads version 1")
+        place = re.search(r"--> (.*)", check("--trace", FAULTY).stdout)[1]
+        self.assertEqual(with_entries(f"# why\rfrozen-value {place}\r".encode()).returncode, 0)
         saved = "Version 1 \r\n\r\n  Frozen-Value\tFunction: step \r\n"
         for encoding in ("utf-8-sig", "utf-16", "utf-16-be"):
             self.assertEqual(with_entries(saved.encode(encoding)).returncode, 0)
@@ -106,7 +131,7 @@ class CommandLine(unittest.TestCase):
         listed = check("--explain", "nothing")
         self.assert_refused(listed, "there is no rule `nothing`")
         rules = re.findall(r"[a-z-]+", listed.stderr.partition("are:")[2])
-        self.assertEqual(len(rules), 14)
+        self.assertEqual(len(rules), 17)
         manual = (Path(__file__).parents[2] / "docs/rules.md").read_text()
         for rule in rules:
             text = check("--explain", rule).stdout

@@ -40,6 +40,8 @@ SCRIPTS = [
     ("nccl_ranks", "torch", "faulty:eager clean:eager clean:graph"),
     ("jax_descent", "jax cupy", "faulty:eager clean:eager"),
     ("torch_steps", "torch", "faulty:eager clean:eager faulty:graph clean:graph"),
+    ("torch_graphs", "torch", "faulty:graph clean:graph"),
+    ("torch_two_models", "torch", "faulty:eager clean:eager"),
     ("torch_unmarked", "torch", "faulty:eager clean:eager"),
     ("triton_kernels", "torch triton", "faulty:eager faulty:graph clean:eager clean:graph"),
     ("cupy_descent", "cupy", "faulty:eager clean:eager"),
@@ -70,6 +72,7 @@ class Suite:
     def __init__(self, build, record):
         self.checker = build / "bin/stepgraph-check"
         self.cases = build / "test-bin/check-cases"
+        self.graph_cases = build / "test-bin/check-graph-cases"
         self.watch_test = build / "test-bin/check-watch-test"
         self.sample = build / "bin/sample-hazards"
         self.record = record
@@ -121,6 +124,10 @@ class Suite:
         assert not report["problems"], report["output"][-1500:]
         if name == "torch_unmarked":
             assert report["processes"][0]["steps"] == 60, report["processes"]
+        if name == "torch_two_models":
+            assert report["processes"][0]["steps"] == 12, report["processes"]
+        if name in ("torch_steps", "torch_two_models") and form == "clean":
+            assert not report["findings"], [f["message"] for f in report["findings"]]
         if name == "nccl_ranks":
             assert [p["rank"] for p in report["processes"]] == [0, 1], report["processes"]
             assert all(f["ranks"] == [1] for f in report["findings"] if f["level"] == "error")
@@ -137,6 +144,18 @@ class Suite:
             report = self.check(command, *options, name=f"unmarked.{form}.eager")
             self.judge(report, PROGRAMS / "cases.cu", form, "named_step")
             assert report["processes"][0]["steps"] == 6, report["processes"]
+
+    def test_graphs_as_they_are_launched(self):
+        for form in ("faulty", "clean"):
+            report = self.check([self.graph_cases, form], name=f"graph_cases.{form}.graph")
+            self.judge(report, PROGRAMS / "graph_cases.cu", form)
+
+    def test_calls_of_a_python_function_are_counted(self):
+        if not importlib.util.find_spec("torch"):
+            raise Skip("needs torch")
+        command = [sys.executable, PROGRAMS / "torch_two_models.py", "clean", "eager"]
+        report = self.check(command, "--step-function", "train_step")
+        assert (report["exit_code"], report["processes"][0]["steps"]) == (0, 12), report
 
     def test_findings_survive_a_kill(self):
         report = self.check([self.cases, "faulty", "eager", "killed"])

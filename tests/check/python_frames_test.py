@@ -4,7 +4,7 @@ import ctypes
 import sys
 import traceback
 
-if not (3, 10) <= sys.version_info[:2] <= (3, 14):
+if not (3, 10) <= sys.version_info[:2] <= (3, 15):
     sys.exit(77)
 
 sample_frames = ctypes.CDLL(sys.argv[1]).sample_frames  # Calls release the interpreter's lock.

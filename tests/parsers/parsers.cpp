@@ -26,7 +26,8 @@ void judge_trace(const std::string& bytes) {
   while (const auto event = decoder.next()) judge.add(*event);
   const rules::Report report = judge.finish();
   rules::render_json(report);
-  rules::render_sarif(report, "0");
+  rules::render_sarif(report, "0",
+                      [](std::string_view rule) { return std::string{rule} + "\n\nText."; });
 }
 
 std::string example_trace() {

@@ -21,9 +21,15 @@ endif()
 
 # It is loaded into other people's programs, so it exports only its entry points, and brings its own
 # C++ runtime in case theirs is older.
-add_library(stepgraph-inject MODULE inject/injection.cpp inject/nvtx.cpp inject/torch_allocator.cpp)
+add_library(stepgraph-inject MODULE
+  inject/imports.cpp inject/injection.cpp inject/nvtx.cpp inject/pageable.cpp inject/python.cpp
+  inject/thread_stack.cpp inject/torch.cpp)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS inject/observer.py)
+file(READ inject/observer.py observer)
+file(CONFIGURE OUTPUT observer.inc CONTENT "R\"python(@observer@)python\"\n" @ONLY)
 stepgraph_configure_target(stepgraph-inject)
-target_include_directories(stepgraph-inject PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(stepgraph-inject
+  PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(stepgraph-inject
   SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${STEPGRAPH_CUPTI_INCLUDE_DIR})
 target_link_libraries(stepgraph-inject PRIVATE stepgraph_check_ring stepgraph_record)

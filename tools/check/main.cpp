@@ -46,6 +46,8 @@ void declare(CLI::App& app, Options& options) {
   app.add_option("--step-function", judge.step_function, "Calls of this function are steps")
       ->type_name("NAME")
       ->excludes(range);
+  app.add_flag("--whole-step", judge.whole_step,
+               "Also judge the eager work of a program that graphs only a part");
   app.add_option("--skip-steps", judge.skip_steps, "Eager steps to pass over as first use")
       ->check(CLI::Range(0, 1 << 30).description(""))
       ->capture_default_str();
@@ -61,7 +63,8 @@ void declare(CLI::App& app, Options& options) {
       ->excludes(traces);
   app.footer(
       "To check a program:  stepgraph-check [OPTIONS] -- PROGRAM [ARGS...]\n"
-      "Steps are NVTX ranges named `step`, else captures, else the repeating pattern of launches.\n"
+      "Steps are NVTX ranges named `step`, else graphs, else an optimizer's steps, else the\n"
+      "repeating pattern of launches.\n"
       "Exit status: 0 if steps were checked and have no error, 1 for errors, and 2 if nothing\n"
       "could be checked.");
 }
@@ -91,7 +94,8 @@ rules::Report judge_program(const Options& options) {
   rules::TraceChecker judge{options.judge};
   std::optional<trace::FileWriter> file;
   if (!options.record.empty()) file.emplace(options.record);
-  check::run_session({options.command, options.judge.ranks, options.judge.step_range,
+  check::run_session({options.command, options.judge.ranks, options.judge.step_function,
+                      options.judge.step_range,
                       [&](const trace::Event& event) {
                         judge.add(event);
                         if (file) file->write(event);
@@ -132,7 +136,8 @@ int run(const Options& options) {
   std::ostream& out = options.output.empty() ? std::cout : file;
   if (options.format == "text") out << rules::render_text(report);
   if (options.format == "json") out << rules::render_json(report);
-  if (options.format == "sarif") out << rules::render_sarif(report, STEPGRAPH_VERSION);
+  if (options.format == "sarif")
+    out << rules::render_sarif(report, STEPGRAPH_VERSION, &check::explain);
   if (!out.flush())
     throw file_error("write", options.output.empty() ? "the report" : options.output);
   return report.exit_code();

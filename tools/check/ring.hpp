@@ -13,8 +13,9 @@ namespace stepgraph::check {
 // The environment through which the checker directs the processes that it starts.
 constexpr const char* folder_variable = "STEPGRAPH_CHECK_FOLDER";
 constexpr const char* reader_variable = "STEPGRAPH_CHECK_PID";
-constexpr const char* step_variable = "STEPGRAPH_CHECK_STEP";    ///< The glob of step ranges.
-constexpr const char* ranks_variable = "STEPGRAPH_CHECK_RANKS";  ///< Such as ",0,3,".
+constexpr const char* step_variable = "STEPGRAPH_CHECK_STEP";          ///< The glob of step ranges.
+constexpr const char* function_variable = "STEPGRAPH_CHECK_FUNCTION";  ///< Or of step functions.
+constexpr const char* ranks_variable = "STEPGRAPH_CHECK_RANKS";        ///< Such as ",0,3,".
 
 class Ring {
  public:

@@ -83,6 +83,7 @@ pid_t spawn(const SessionOptions& options, const std::string& folder) {
   setenv(folder_variable, folder.c_str(), 1);
   setenv(reader_variable, std::to_string(getpid()).c_str(), 1);
   setenv(step_variable, options.step_range.empty() ? "step" : options.step_range.c_str(), 1);
+  if (!options.step_function.empty()) setenv(function_variable, options.step_function.c_str(), 1);
   if (!options.ranks.empty()) {
     setenv(ranks_variable, fmt::format(",{},", fmt::join(options.ranks, ",")).c_str(), 1);
   }

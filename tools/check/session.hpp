@@ -12,6 +12,7 @@ namespace stepgraph::check {
 struct SessionOptions {
   std::vector<std::string> command;
   std::vector<int> ranks;  ///< Empty: all.
+  std::string step_function;
   std::string step_range;  ///< A glob. Empty: `step`.
   /// Receives each event, symbolized, and with `process` counting from 1. If the program fails,
   /// the last event is of kind `exit`.

@@ -10,7 +10,8 @@ using trace::Kind;
 /// What the call does that a capture forbids, or nothing.
 std::string offence(const TracedStep& step, const Call& call) {
   if (call.kind == Kind::other) {
-    const bool refused = was_refused(call) && call.text.find("Elapsed") == std::string::npos;
+    const bool refused = was_refused(call) && call.text.find("Elapsed") == std::string::npos &&
+                         call.text.find("Destroy") == std::string::npos;
     return refused ? "sets up or tears down a CUDA resource" : "";
   }
   if ((call.kind != Kind::allocate && call.kind != Kind::free) || call.has(trace::flag::mapped)) {
@@ -44,8 +45,11 @@ void check_allocation(const TracedStep& step, Findings& findings) {
     if (adapts && call.kind == Kind::allocate && call.capture_aware) continue;
     findings.add(call, {Rule::allocation, error_if(!adapts),
                         fmt::format("the step {} ({})", what, describe(call)), step.breakage(),
-                        "do it once before the first step, or use cudaMallocAsync or "
-                        "stepgraph::Frame::empty for a temporary"});
+                        help_for(call,
+                                 "do it once before the first step, or use cudaMallocAsync or "
+                                 "stepgraph::Frame::empty for a temporary",
+                                 "do it once before the first step, and keep pin_memory() and "
+                                 "empty_cache() outside it")});
   }
 }
 

@@ -4,14 +4,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <tuple>
 
 #include "rules/checks/checks.hpp"
 
 namespace stepgraph::rules {
 namespace {
-
-using trace::FieldType;
 
 struct Move {
   Slot* slot;
@@ -27,23 +26,13 @@ bool is_made_in_step(const Pointer& pointer, std::uint64_t step_born) {
   return pointer.allocation.born >= step_born && !pointer.allocation.mapped;
 }
 
-enum class Access : std::uint8_t { unknown, read, may_write, write };
-
-Access access(const Move& move) {
-  if (move.after->offset == Pointer::source) return Access::read;
-  if (move.after->offset == Pointer::destination) return Access::write;
-  const trace::Field* field = field_at(*move.call, move.after->offset);
-  if (field && field->type == FieldType::const_pointer) return Access::read;
-  return field && field->type == FieldType::pointer ? Access::may_write : Access::unknown;
-}
-
 /// `uses` are all the pointers into one buffer, in the step's order. `firsts` holds the first use
 /// of every buffer that moved.
 Verdict judge_by_use(const std::vector<Move>& uses, const std::vector<Move>& firsts) {
   const Move& first = uses.front();
   if (may_be_stale(*first.call, *first.after)) return &Moves::temporary;
   const bool used_again = uses.back().call != first.call;
-  const Access how = access(first);
+  const Access how = access_of(*first.call, *first.after);
   if (how == Access::read) return &Moves::lasting;
   if (how == Access::write) return used_again ? &Moves::temporary : &Moves::lasting;
 
@@ -59,8 +48,16 @@ Verdict judge_by_use(const std::vector<Move>& uses, const std::vector<Move>& fir
   return how == Access::may_write || own_allocation ? &Moves::lasting : &Moves::unclear;
 }
 
+Verdict judge_by_age(const Move& move, const Comparison& comparison) {
+  if (!move.before->block || !move.after->block) return &Moves::temporary;
+  if (may_be_stale(*move.call, *move.after)) return &Moves::carried;
+  const bool is_input = move.before->block->born >= comparison.earlier_inputs_born &&
+                        move.after->block->born >= comparison.later_inputs_born;
+  return is_input ? &Moves::input : &Moves::lasting;
+}
+
 void vote(const Move& move, Verdict verdict) {
-  constexpr std::size_t kept = 5;
+  constexpr std::size_t kept = threshold::walk_addresses + 1;
   Moves& moves = move.slot->moves[move.after->offset];
   if (moves.addresses.empty()) moves.addresses.push_back(move.before->address);
   if (moves.addresses.size() < kept) moves.addresses.push_back(move.after->address);
@@ -73,7 +70,7 @@ bool advances_evenly(const std::vector<std::uint64_t>& addresses, const Region& 
   for (std::size_t i = 2; i < addresses.size(); ++i) {
     if (addresses[i] - addresses[i - 1] != addresses[1] - addresses[0]) return false;
   }
-  return addresses.size() >= 4;
+  return addresses.size() >= threshold::walk_addresses;
 }
 
 }  // namespace
@@ -82,6 +79,7 @@ void weigh_moved_addresses(const Comparison& comparison) {
   // Pointers that moved by the same distance between the same allocations are into one buffer.
   std::map<std::tuple<std::uint64_t, std::uint64_t, std::uint64_t>, std::vector<Move>> buffers;
   std::vector<Move> firsts;
+  std::set<std::uint64_t> moved_blocks;
   bool after_graph = false;  // What a graph writes is not known, so no later use is the first.
   for (const auto& [slot, later] : comparison.pairs) {
     after_graph |= later->kind == trace::Kind::graph_launch;
@@ -94,8 +92,10 @@ void weigh_moved_addresses(const Comparison& comparison) {
           is_made_in_step(*before, comparison.earlier_born) || (after_graph && !in_block)) {
         vote(move, &Moves::temporary);
       } else if (in_block) {
-        const Verdict older = may_be_stale(*later, after) ? &Moves::carried : &Moves::lasting;
-        vote(move, before->block && after.block ? older : &Moves::temporary);
+        const Verdict verdict = judge_by_age(move, comparison);
+        // One tensor is one cause, however many operations use it.
+        const bool is_certain = verdict == &Moves::lasting || verdict == &Moves::input;
+        if (!is_certain || moved_blocks.insert(after.buffer().born).second) vote(move, verdict);
       } else {
         auto& uses = buffers[{before->allocation.born, after.allocation.born,
                               after.address - before->address}];
@@ -119,21 +119,32 @@ void check_changing_address(const Slot& slot, Scrutiny scrutiny, Findings& findi
     // What stands in an unused slot of a struct changes along with the garbage around it.
     const auto word = slot.words.find(offset);
     if (!pointer || (word != slot.words.end() && word->second.held_other)) continue;
-    const bool sure = moves.lasting > 0 || (moves.carried >= 3 && moves.unclear == 0) ||
+    const bool sure = moves.lasting > 0 ||
+                      (moves.carried >= threshold::carried_moves && moves.unclear == 0) ||
                       advances_evenly(moves.addresses, pointer->allocation);
+    if (!sure && moves.input == 0 && may_be_stale(slot.latest, *pointer)) {
+      findings.add_unclear(slot.latest);
+      continue;
+    }
     findings.add(
         slot.latest,
         {Rule::changing_address,
          error_if(sure && scrutiny == Scrutiny::steady && !slot.may_be_refresh),
          fmt::format("{} of {} points at {} that moves between steps",
                      describe_argument(slot.latest, offset), describe(slot.latest),
-                     sure ? "lasting data" : "a buffer"),
+                     sure              ? "lasting data"
+                     : moves.input > 0 ? "an input"
+                                       : "a buffer"),
          fmt::format("seen: {}; a replay would keep the address that it captured",
                      show_values(moves.addresses, 8, Reading::noise)),
          slot.may_be_refresh
              ? refresh_help
-             : "keep the data at one address: update it in place, or copy into a fixed buffer",
-         moves.lasting + moves.carried + moves.unclear});
+             : help_for(
+                   slot.latest,
+                   "keep the data at one address: update it in place, or copy into a fixed buffer",
+                   "keep one tensor, and update it in place: static.copy_(new), or x.add_(y) for x "
+                   "= x + y"),
+         moves.lasting + moves.carried + moves.unclear + moves.input});
     if (sure) return;
   }
 }

@@ -38,19 +38,23 @@ void check_escaped_work(const TracedStep& step, Findings& findings) {
       level = error_if(shares_data_with_step(step, call));
       if (call.in_body && level != Level::error) continue;  // It is another Step's work.
     }
-    findings.add(call,
-                 {Rule::escaped_work, level,
-                  fmt::format("{} runs on a stream that is not forked from the step's{}",
-                              describe(call), call.own_thread ? "" : ", by another thread"),
-                  "it runs once during the capture, and is missing from every replay",
-                  "use the step's stream, or fork the other one with an event and join it again"});
+    findings.add(
+        call,
+        {Rule::escaped_work, level,
+         fmt::format("{} runs on a stream that is not forked from the step's{}", describe(call),
+                     call.own_thread ? "" : ", by another thread"),
+         "it runs once during the capture, and is missing from every replay",
+         help_for(call,
+                  "use the step's stream, or fork the other one with an event and join it again",
+                  "call side.wait_stream(current) before this work, and current.wait_stream(side) "
+                  "after it")});
   }
 }
 
 void check_empty_graph(const Graph& graph, Findings& findings) {
-  if (!graph.capture->empty) return;
+  if (!graph.work->is_empty) return;
   findings.add(
-      graph.capture->begin,
+      graph.work->begin,
       {Rule::escaped_work, Level::error, "the capture that begins here holds no work",
        "replaying it does nothing", "launch the step's work on the stream that is being captured"});
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <set>
 
 #include "rules/checks/checks.hpp"
 
@@ -25,9 +26,7 @@ struct Place {
   std::uint64_t mask() const {
     return (~std::uint64_t{0} >> (64 - 8 * size)) << (8 * (offset % 8));
   }
-  bool changed(Phase phase) const {
-    return (history.changed_bits[static_cast<std::size_t>(phase)] & mask()) != 0;
-  }
+  bool changed(Phase phase) const { return history.changed(phase, mask()); }
   bool counts(Scrutiny scrutiny) const {
     if (scrutiny == Scrutiny::steady) return changed(Phase::steady);
     return changed(Phase::capture) && (changed(Phase::early) || changed(Phase::steady));
@@ -45,6 +44,7 @@ class Examiner {
       : slot_{slot}, call_{slot.latest}, scrutiny_{scrutiny}, findings_{findings} {}
 
   void examine(std::uint32_t key, const History& history) {
+    if (key == Slot::contents) return;
     if (key >= Slot::grid) return examine_shape(key, history);
     for (std::uint32_t at = key; at < key + 8;) {
       const Field* field = field_at(call_, at);
@@ -74,8 +74,11 @@ class Examiner {
     const bool kernel = call_.kind == Kind::kernel;
     std::string seen = show_values(place.values, 8, Reading::integer);
     const char* what = kernel ? "the shared memory size" : "the size";
-    if (key == Slot::grid || key == Slot::block) {
-      what = !kernel ? "the extent" : key == Slot::grid ? "the grid" : "the block size";
+    if (key == Slot::grid || key == Slot::block || (key == Slot::value && kernel)) {
+      what = !kernel              ? "the extent"
+             : key == Slot::grid  ? "the grid"
+             : key == Slot::block ? "the block size"
+                                  : "the cluster size";
       const auto show = [](std::uint64_t size) {
         return fmt::format("({}, {}, {})", size & 0xffffffff, size >> 32 & 0xffff, size >> 48);
       };
@@ -88,10 +91,11 @@ class Examiner {
       }
     }
     // Warm-up may use other shapes than the capture on purpose.
-    report(scrutiny_ == Scrutiny::steady, what, seen,
-           key == Slot::value ? keep_on_device
-                              : "use the largest size in every step, and keep the real one in "
-                                "device memory");
+    report(scrutiny_ == Scrutiny::steady, key, what, seen,
+           key == Slot::value && !kernel
+               ? keep_on_device()
+               : "use the largest size in every step, and keep the real one in "
+                 "device memory");
   }
 
   void examine_typed(const Field& field, const Place& place) {
@@ -161,11 +165,18 @@ class Examiner {
              reading);
     } else if (reading == Reading::integer) {
       // Leftovers hold counters too. A functor's own members come after its arrays.
-      const bool at_tail = field.offset + field.size - place.offset <= 24;
-      const bool is_likely = is_own || (at_tail && field.size <= 1024) || field.size <= 64;
+      const bool at_tail =
+          field.offset + field.size - place.offset <= threshold::functor_tail_bytes;
+      const bool is_likely = is_own || (at_tail && field.size <= threshold::functor_bytes) ||
+                             field.size <= threshold::small_struct_bytes;
       const bool is_plain_change = is_own && slot_.is_between_captures && !are_upper_halves(place);
-      if (is_plain_change || (is_likely && keep_changing(place.values)))
+      if (is_plain_change || (is_likely && keep_changing(place.values))) {
         report(place, false, reading);
+      } else {
+        findings_.add_unclear(call_);
+      }
+    } else {
+      findings_.add_unclear(call_);
     }
   }
 
@@ -239,8 +250,9 @@ class Examiner {
   }
 
   static bool is_monotonic(const Place& place) {
-    constexpr std::uint64_t longest_stride = 1 << 24;
-    const auto jumps = [](std::uint64_t a, std::uint64_t b) { return b - a > longest_stride; };
+    const auto jumps = [](std::uint64_t a, std::uint64_t b) {
+      return b - a > threshold::longest_stride;
+    };
     return std::ranges::adjacent_find(place.values, jumps) == place.values.end();
   }
 
@@ -248,36 +260,58 @@ class Examiner {
     const bool is_counter = as != Reading::floating && is_monotonic(place);
     const std::string what = describe_argument(call_, place.offset);
     const std::string seen = show_values(place.values, place.size, as);
+    const Field& field = *field_at(call_, place.offset);
+    const bool is_library_struct = field.type == FieldType::opaque && !is_own_kernel(call_);
+    if (!sure && is_library_struct && !slot_.is_between_captures)
+      return findings_.add_unclear(call_);
+    // An array, such as one of a rate for each tensor, is one value.
+    const bool is_array =
+        field.type == FieldType::opaque && field.size > threshold::small_struct_bytes;
+    const std::uint64_t subject =
+        1 + (is_array || field.type != FieldType::opaque ? field.offset : place.offset);
+    if (sure && !told_.insert(place.values).second && is_library_struct) return;
     if (is_counter && slot_.always_capture_aware) {
-      report(false, what, seen,
+      report(false, subject, what, seen,
              "this code asks whether it is being captured, so it probably keeps the counter in "
              "device memory then, as random number generators do");
     } else {
-      report(sure, what, seen, keep_on_device);
+      report(sure, subject, what, seen, keep_on_device());
     }
   }
 
-  void report(bool sure, std::string_view what, const std::string& seen, const char* help) {
+  void report(bool sure, std::uint64_t subject, std::string_view what, const std::string& seen,
+              const char* help) {
     findings_.add(call_,
-                  {Rule::frozen_value, error_if(sure && !slot_.may_be_refresh),
+                  {Rule::frozen_value,
+                   error_if(sure && !slot_.may_be_refresh),
                    fmt::format("{} of {} changes between steps", what, describe(call_)),
                    fmt::format("seen: {}; a replay would keep the value that it captured", seen),
-                   slot_.may_be_refresh ? refresh_help : help});
+                   slot_.may_be_refresh ? refresh_help : help,
+                   1,
+                   {},
+                   {},
+                   subject});
   }
 
-  static constexpr const char* keep_on_device =
-      "keep it in device memory, for example in a stepgraph::Value";
+  const char* keep_on_device() const {
+    return help_for(
+        call_, "keep it in device memory, for example in a stepgraph::Value",
+        call_.in_optimizer
+            ? "use capturable=True and lr=torch.tensor(1e-3, device=\"cuda\"), or stepgraph.Step"
+            : "keep it in a tensor on the device, and fill_() that before the step");
+  }
 
   const Slot& slot_;
   const Call& call_;
   Scrutiny scrutiny_;
   Findings& findings_;
+  std::set<std::vector<std::uint64_t>> told_;
 };
 
 }  // namespace
 
 void check_frozen_value(const Slot& slot, Scrutiny scrutiny, Findings& findings) {
-  Findings found;  // One operation counts once, however many of its values change.
+  Findings found;  // A value counts once, however many of its words change.
   Examiner examiner{slot, scrutiny, found};
   std::uint64_t changes = 0;
   for (const auto& [key, history] : slot.words) {
@@ -288,6 +322,7 @@ void check_frozen_value(const Slot& slot, Scrutiny scrutiny, Findings& findings)
     finding.count = changes;
     findings.add(std::move(finding));
   }
+  if (found.unclear_places() > 0 && !found.has_error()) findings.add_unclear(slot.latest);
 }
 
 }  // namespace stepgraph::rules

@@ -10,9 +10,18 @@ using trace::Memory;
 
 void report(const Call& call, Level level, std::string message, std::string consequence,
             Findings& findings) {
+  if (call.guard_is_certain) {
+    if (*call.guard_is_certain) return;
+    level = Level::note;
+    consequence =
+        "its function has just asked whether a capture is open, and probably skips it then";
+  }
   findings.add(call, {Rule::host_sync, level, std::move(message), std::move(consequence),
-                      "keep the value on the device, or read it after the step, for example "
-                      "through a stepgraph::Output"});
+                      help_for(call,
+                               "keep the value on the device, or read it after the step, for "
+                               "example through a stepgraph::Output",
+                               "return the tensor and call .item() after the step; decide with "
+                               "torch.where(); upload inputs before the step")});
 }
 
 std::string_view target(const Call& call) {

@@ -17,7 +17,11 @@ void check_legacy_stream(const TracedStep& step, const CudaState& cuda_state, Fi
     if (!call.own_thread || call.stream != trace::legacy_stream) continue;
     const bool refused = was_refused(call) && call.kind != trace::Kind::synchronize &&
                          call.kind != trace::Kind::capture_query;
-    const bool is_work = call.is_operation() || call.kind == trace::Kind::allocate;
+    // The legacy stream would wait for a blocking one, which a capture cannot let it do.
+    const bool orders =
+        (call.kind == trace::Kind::event_record || call.kind == trace::Kind::event_wait) &&
+        !step.captured() && cuda_state.stream_type(step.stream) == trace::StreamType::blocking;
+    const bool is_work = call.is_operation() || call.kind == trace::Kind::allocate || orders;
     if (!refused && (!is_work || call.relaxed)) continue;
     findings.add(
         call,
@@ -26,7 +30,11 @@ void check_legacy_stream(const TracedStep& step, const CudaState& cuda_state, Fi
          refused ? step.breakage()
                  : "that stream cannot be captured: the work is missing from every "
                    "replay, or the capture fails",
-         "pass the step's stream, also to libraries (cublasSetStream, thrust::cuda::par.on)"});
+         help_for(
+             call,
+             "pass the step's stream, also to libraries (cublasSetStream, thrust::cuda::par.on)",
+             "launch on torch.cuda.current_stream(); in an extension, on "
+             "at::cuda::getCurrentCUDAStream()")});
   }
 }
 

@@ -21,6 +21,24 @@ void check_outside_dependency(const TracedStep& step, Findings& findings) {
   }
 }
 
+void check_captured_event(const trace::Event& call, const CudaState& cuda_state,
+                          Findings& findings) {
+  using trace::Kind;
+  constexpr std::uint32_t not_ready = 600;
+  const bool uses_event = call.kind == Kind::synchronize || call.kind == Kind::query ||
+                          call.kind == Kind::event_wait || call.kind == Kind::other;
+  if (!uses_event || call.result == 0 || call.result == not_ready) return;
+  if (!cuda_state.is_captured_event(call.handle) && !cuda_state.is_captured_event(call.source))
+    return;
+  findings.add(
+      call,
+      {Rule::outside_dependency, Level::error,
+       describe(call) + " is given an event that was last recorded in a capture",
+       "that record became an edge of the graph and no replay repeats it, so CUDA refuses the call",
+       help_for(call, "record it with cudaEventRecordExternal, or after the graph's launch",
+                "use torch.cuda.Event(external=True), or record it after replay()")});
+}
+
 void check_lost_events(const TracedStep& capture, Findings& findings) {
   std::map<std::uint64_t, const Call*> unawaited;
   std::set<std::uint64_t> awaited;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "rules/model/step_history.hpp"
+#include "rules/thresholds.hpp"
 #include "trace/hash.hpp"
 
 namespace stepgraph::rules {
@@ -35,8 +36,8 @@ struct Candidate {
 
 std::vector<std::uint64_t> addresses_in(const Event& call) {
   std::vector<std::uint64_t> words{call.address, call.source};
-  // The larger structs are mostly garbage, which would link calls that share nothing.
-  const std::size_t end = std::min<std::size_t>(call.arguments.size(), 1024);
+  const std::size_t end =
+      std::min<std::size_t>(call.arguments.size(), threshold::linking_argument_bytes);
   for (std::size_t at = 0; at < end; at += 8) words.push_back(word_at(call.arguments, at));
   // Device buffers are aligned, and few host objects are to this degree.
   std::erase_if(words,
@@ -83,7 +84,8 @@ class Search {
     Loop found{tokens_[cycle[start]],       loop.anchor,
                tokens_[before(start)],      0,
                loop.regular.size(),         0,
-               calls_[cycle[start]]->stack, calls_[before(start)]->stack};
+               calls_[cycle[start]]->stack, calls_[before(start)]->stack,
+               repeats_its_data(loop)};
     for (std::size_t i = 0; i < cycle.size(); ++i) {
       if (i < start && tokens_[cycle[i]] == found.last) ++found.lasts_after_anchor;
       if (calls_[cycle[i]]->is_operation()) ++found.operations;
@@ -108,10 +110,9 @@ class Search {
 
   /// Tokens that come equally often usually share a period, so two of each count are enough.
   std::vector<Token> anchors() const {
-    constexpr std::size_t fewest_iterations = 4;
     std::map<std::size_t, std::map<std::size_t, Token>> by_count;
     for (const auto& [token, at] : positions_) {
-      if (at.size() >= fewest_iterations && calls_[at[0]]->is_operation()) {
+      if (at.size() >= threshold::loop_iterations && calls_[at[0]]->is_operation()) {
         by_count[at.size()][at[0]] = token;
       }
     }
@@ -125,7 +126,7 @@ class Search {
 
   std::optional<Candidate> measure(Token anchor) const {
     const std::vector<std::size_t>& at = positions_.at(anchor);
-    const std::size_t samples = std::min<std::size_t>(at.size() - 1, 23);
+    const std::size_t samples = std::min<std::size_t>(at.size() - 1, threshold::sampled_periods);
     std::vector<Period> periods;
     std::map<std::pair<Token, std::size_t>, std::size_t> agreeing;
     for (std::size_t sample = 0; sample < samples; ++sample) {
@@ -137,7 +138,9 @@ class Search {
     }
     Candidate candidate{anchor, {}, {}, {}};
     for (const auto& [entry, periods_agreeing] : agreeing) {
-      if (3 * periods_agreeing >= 2 * samples) candidate.regular.insert(entry);
+      if (static_cast<double>(periods_agreeing) >=
+          threshold::regular_share * static_cast<double>(samples))
+        candidate.regular.insert(entry);
     }
     std::erase_if(periods, [&](const Period& period) {
       auto counts = count(period);
@@ -171,7 +174,8 @@ class Search {
     const Addresses some = addresses(loop.typical);
     const Addresses others = addresses(loop.another);
     const auto shared = std::ranges::count_if(some, [&](auto a) { return others.contains(a); });
-    return 2 * static_cast<std::size_t>(shared) >= some.size();
+    return static_cast<double>(shared) >=
+           threshold::same_data_share * static_cast<double>(some.size());
   }
 
   /// Logging and evaluation end in a read by the host, which all their work leads up to. An update

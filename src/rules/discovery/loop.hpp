@@ -28,6 +28,7 @@ struct Loop {
   std::size_t operations = 0;
   trace::StackPtr first_stack;
   trace::StackPtr last_stack;
+  bool repeats_its_data = false;  ///< As steps do, and a loop over tensors or layers does not.
 };
 
 /// The most varied loop in `calls`, all of which have tokens. It is an outer one where that adds an

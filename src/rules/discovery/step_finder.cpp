@@ -3,6 +3,9 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <utility>
+
+#include "rules/thresholds.hpp"
 
 namespace stepgraph::rules {
 
@@ -26,9 +29,17 @@ std::optional<Token> StepFinder::token(const Event& event) {
 }
 
 void StepFinder::add(const Event& event) {
-  constexpr std::size_t most_tokens = 60'000;
+  constexpr std::size_t most_tokens = threshold::window_calls;
   constexpr std::size_t most_events = 4 * most_tokens;
+  if (event.kind == Kind::optimizer_begin && function_.empty() && !optimizer_steps_) {
+    checker_.restart_steps();
+    optimizer_steps_.emplace(std::exchange(window_, {}));
+  }
+  if (optimizer_steps_) return optimizer_steps_->add(event, checker_);
   window_.push_back(event);
+  if (!function_.empty() && token_of(event) &&
+      std::exchange(was_in_function_, is_in_function(event)) && !was_in_function_)
+    ++exits_;
   if (const auto found = token(event)) {
     ++tokens_in_window_;
     if (first_seen_.try_emplace(*found, first_seen_.size()).second) windows_to_search_ = 2;
@@ -59,6 +70,7 @@ void StepFinder::flush() {
 }
 
 void StepFinder::finish() {
+  if (optimizer_steps_) return optimizer_steps_->finish(checker_);
   flush();
   // Unless it is known to be whole, the last call may have been cut short by the program's end.
   const bool whole = !loop_ || (lasts_ && *lasts_ >= loop_->lasts_after_anchor);
@@ -84,7 +96,11 @@ void StepFinder::pass_on(const Event& event) {
   if (step_thread_) {
     const bool left_function =
         by_function && !found && event.thread == *step_thread_ && token_of(event);
-    const bool starts_again = (is(&Loop::first) && is_whole()) || (is(&Loop::anchor) && lasts_);
+    // A function that is seen to return may have a loop of its own, over tensors or layers.
+    const bool is_inner_loop =
+        exits_ >= threshold::loop_iterations && loop_ && !loop_->repeats_its_data;
+    const bool starts_again =
+        !is_inner_loop && ((is(&Loop::first) && is_whole()) || (is(&Loop::anchor) && lasts_));
     if (left_function || starts_again) mark(Kind::step_end);
   }
   if (!step_thread_ && (by_function ? found.has_value() : is(&Loop::first))) {

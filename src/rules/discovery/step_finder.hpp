@@ -1,4 +1,5 @@
-// Marks the steps of a program that has no marks: by its pattern of calls, or by a function's name.
+// Marks the steps of a program that has no marks: by a function's name, by its optimizer, or by
+// its pattern of calls.
 #pragma once
 
 #include <deque>
@@ -7,6 +8,7 @@
 #include <unordered_map>
 
 #include "rules/discovery/loop.hpp"
+#include "rules/discovery/optimizer_steps.hpp"
 #include "rules/process_checker.hpp"
 
 namespace stepgraph::rules {
@@ -29,6 +31,7 @@ class StepFinder {
   ProcessChecker& checker() { return checker_; }
   const ProcessChecker& checker() const { return checker_; }
   const std::optional<Loop>& loop() const { return loop_; }
+  const std::optional<OptimizerSteps>& optimizer_steps() const { return optimizer_steps_; }
 
  private:
   bool is_in_function(const trace::Event& event);
@@ -45,6 +48,9 @@ class StepFinder {
   std::unordered_map<Token, std::size_t> first_seen_;
   int windows_to_search_ = 0;  // A loop can change only where new tokens have come lately.
   std::optional<Loop> loop_;
+  std::optional<OptimizerSteps> optimizer_steps_;
+  std::size_t exits_ = 0;  // Times that work outside the function has followed work inside it.
+  bool was_in_function_ = false;
 
   std::optional<std::uint32_t> step_thread_;  // Set inside a step.
   std::optional<std::size_t> lasts_;          // Set once the step has had its anchor.

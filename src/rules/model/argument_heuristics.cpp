@@ -9,13 +9,15 @@
 #include <limits>
 #include <set>
 
+#include "rules/thresholds.hpp"
+
 namespace stepgraph::rules {
 namespace {
 
 using trace::Field;
 using trace::FieldType;
 
-constexpr std::uint64_t lowest_program_address = 1 << 22;
+using threshold::lowest_program_address;
 
 double as_floating(std::uint64_t bits, std::uint32_t size) {
   return size == 8 ? std::bit_cast<double>(bits)
@@ -50,7 +52,8 @@ bool are_like_floats(Values values, std::uint32_t size) {
     least = std::min(least, magnitude);
     most = std::max(most, magnitude);
   }
-  return least >= 1e-20 && most <= 1e12 && most <= least * 1e7;
+  return least >= threshold::least_float && most <= threshold::most_float &&
+         most <= least * threshold::float_spread;
 }
 
 /// Addresses are aligned, or have a flag written over their low bytes; their other bits are busy.
@@ -84,7 +87,9 @@ bool are_short_decimals(Values values, std::uint32_t size) {
   for (const std::uint64_t bits : values) {
     const double magnitude = std::abs(as_floating(bits, size));
     if (magnitude == 0) continue;
-    if (magnitude < 1e-9 || magnitude > 1e4 || !has_few_digits(bits, size, 3)) return false;
+    if (magnitude < threshold::least_literal || magnitude > threshold::most_literal ||
+        !has_few_digits(bits, size, threshold::literal_digits))
+      return false;
     ++nonzero;
   }
   return nonzero >= 2 &&
@@ -138,8 +143,8 @@ bool has_garbage_near(const Call& call, const Field& field, std::uint32_t offset
 }
 
 bool may_hold_garbage(const Call& call, const Field& field) {
-  constexpr std::uint32_t roomy = 256;  // A struct of this size has arrays, and rarely fills them.
-  return field.size >= roomy || has_garbage_near(call, field, field.offset, field.size);
+  return field.size >= threshold::roomy_struct_bytes ||
+         has_garbage_near(call, field, field.offset, field.size);
 }
 
 bool is_in_stride_table(const Call& call, const Field& field, std::uint32_t offset) {
@@ -168,9 +173,11 @@ bool is_position_independent(const Call& call) {
 bool may_be_stale(const Call& call, const Pointer& pointer) {
   const Field* field = field_at(call, pointer.offset);
   if (!field || field->type != FieldType::opaque) return false;
+  if (call.has(trace::flag::tidy)) return is_in_stride_table(call, *field, pointer.offset);
   // A framework's stack is littered with tensors' addresses, and its blocks' ages give other proof.
-  return pointer.blocks_known ? may_hold_garbage(call, *field)
-                              : has_garbage_near(call, *field, pointer.offset, 32);
+  return pointer.blocks_known
+             ? may_hold_garbage(call, *field)
+             : has_garbage_near(call, *field, pointer.offset, threshold::garbage_reach);
 }
 
 std::string show_values(Values values, std::uint32_t size, Reading as) {

@@ -23,6 +23,11 @@ struct Region {
   bool predates_trace = false;  ///< It was only found at `born`.
   bool stream_ordered = false;
   bool born_in_capture = false;
+  bool holds_graph_blocks = false;  ///< An allocation that a pool has set aside for graphs.
+  std::uint64_t pages = 0;  ///< For mapped memory: the number of the event that made its pages.
+  /// Fingerprints of the code that made it, or first used a block, and of the last that filled it.
+  std::uint64_t maker = 0;
+  std::uint64_t filler = 0;
 };
 
 /// An address in an operation, and what it pointed into at the time.
@@ -36,11 +41,14 @@ struct Pointer {
   Region allocation;
   std::optional<Region> block;
   bool blocks_known = false;  ///< A pool in this process reports its blocks.
+
+  const Region& buffer() const { return block ? *block : allocation; }
 };
 
 /// A driver call with its context.
 struct Call : trace::Event {
   std::vector<Pointer> pointers;  ///< In order of offset.
+  std::uint64_t number = 0;       ///< Among the process's events.
   int stream_device = -1;
   int event_device = -1;
   bool never_recorded = false;  ///< Its event is known to be empty.
@@ -52,11 +60,16 @@ struct Call : trace::Event {
   /// It had asked for the capture's graph too. PyTorch's events ask only whether there is one.
   bool graph_aware = false;
 
+  bool in_optimizer = false;
+  std::optional<std::uint64_t> random_offset{};  ///< What a generator has given to this kernel.
+
   // Set by follow_streams().
   bool own_thread = false;    ///< Made by a thread that works for the step.
   bool inside = false;        ///< Its stream is the step's, or forked from it.
   bool event_inside = false;  ///< Its event was last recorded on such a stream.
   bool unjoined = false;      ///< An operation that the step's stream never waits for.
+  /// Set by mark_guarded_reads(): a read that its code makes only while no capture is open.
+  std::optional<bool> guard_is_certain{};
 
   const Pointer* pointer_at(std::uint32_t offset) const;
 };
@@ -66,6 +79,8 @@ class CudaState {
   /// Describes `event` in the present state. Then apply() it.
   Call describe(const trace::Event& event) const;
   void apply(const trace::Event& event, bool capture_open);
+  /// Remembers what code has used the buffers of an operation.
+  void note_use(const Call& operation, bool is_eager);
 
   /// The number that the next event will have.
   std::uint64_t now() const { return now_; }
@@ -77,6 +92,11 @@ class CudaState {
   bool has_blocks() const { return has_blocks_; }
   /// The event number of the stream's creation; 0 for the legacy stream or an older one.
   std::uint64_t stream_born(std::uint64_t stream) const;
+  trace::StreamType stream_type(std::uint64_t stream) const;
+  /// Whether the event's last record is a mere edge of a capture, which no replay repeats.
+  bool is_captured_event(std::uint64_t event) const;
+  /// Whether the module, or pageable memory at this address, has gone since that event number.
+  bool is_gone(std::uint64_t object, std::uint64_t since) const;
   bool has_peer_access(int device, int owner) const { return peers_.contains({device, owner}); }
 
  private:
@@ -84,12 +104,16 @@ class CudaState {
     int device = -1;
     std::uint64_t born = 0;
     bool used = false;
+    bool captured = false;
+    trace::StreamType type = trace::StreamType::unknown;
   };
   struct Thread {
     bool relaxed = false;
     std::optional<std::uint64_t> asked_at;  // The call path of its last capture query.
     bool asked_for_graph = false;
     bool launched_since = false;
+    std::optional<std::uint64_t> random_offset;
+    std::uint64_t drawn_at = 0;
 
     bool is_aware(const trace::Event& event) const;
   };
@@ -105,7 +129,13 @@ class CudaState {
   std::unordered_map<std::uint64_t, Object> events_;
   std::unordered_map<std::uint32_t, Thread> threads_;
   std::set<std::pair<int, int>> peers_;
+  std::unordered_map<std::uint64_t, std::uint64_t> pages_born_;
+  std::unordered_map<std::uint64_t, std::uint64_t> gone_at_;
+  int optimizer_depth_ = 0;
 };
+
+/// A fingerprint of all the code, the user's and libraries', that led to a call.
+std::uint64_t whole_path(const trace::Event& call);
 
 /// The eight bytes at `offset`, with zeros for any that lie past the end.
 std::uint64_t word_at(const std::vector<std::uint8_t>& bytes, std::size_t offset);

@@ -1,91 +1,183 @@
 #include "rules/model/graphs.hpp"
 
 #include <algorithm>
-#include <limits>
+#include <set>
+#include <utility>
 
-#include "rules/checks/checks.hpp"
+#include "rules/thresholds.hpp"
 
 namespace stepgraph::rules {
+namespace {
 
 using trace::Event;
 using trace::Kind;
 
-bool still_exists(const Pointer& pointer, const CudaState& cuda_state) {
-  const Region* now = cuda_state.allocation_at(pointer.address);
-  return now && (pointer.allocation.mapped || now->born == pointer.allocation.born);
+Work& own_work(Graph& graph) {
+  if (graph.work.use_count() > 1) graph.work = std::make_shared<Work>(*graph.work);
+  graph.checked_at = 0;
+  return *graph.work;
+}
+
+Event as_operation(Event node) {
+  node.kind = node.work;
+  return node;
+}
+
+Node make_node(const Event& event, const CudaState& cuda_state) {
+  return {cuda_state.describe(as_operation(event))};
+}
+
+bool is_same_type(const Event& a, const Event& b) {
+  return a.kind == b.kind && (a.kind != Kind::kernel || a.kernel->name == b.kernel->name);
+}
+
+bool is_same_work(const Event& a, const Event& b) {
+  return is_same_type(a, b) && a.arguments == b.arguments && a.address == b.address &&
+         a.source == b.source;
+}
+
+}  // namespace
+
+Graph* Graphs::find(std::uint64_t handle) {
+  const auto found = graphs_.find(handle);
+  return found == graphs_.end() ? nullptr : &found->second;
 }
 
 Graph& Graphs::add(std::uint64_t handle, TracedStep step) {
-  auto capture = std::make_shared<Capture>();
-  capture->begin = std::move(step.begin);
-  capture->empty = true;
+  Graph& graph = graphs_[handle];
+  Work& work = own_work(graph);
+  work.begin = std::move(step.begin);
+  work.is_internal = false;
+  work.is_self_checking = work.begin.stack->passes_file("/cudagraph_trees.py") ||
+                          work.begin.stack->passes_file("/stepgraph/_runtime/");
   for (Call& call : step.calls) {
-    if (!call.inside) continue;
-    // Every replay records such an event anew.
-    if (call.kind == Kind::event_record && call.has(trace::flag::external)) {
-      event_after_[call.handle] = std::numeric_limits<std::uint64_t>::max();
-    }
-    if (call.kind == Kind::allocate || call.has(trace::flag::external)) capture->empty = false;
+    if (call.kind == Kind::optimizer_begin) work.updates.push_back({call});
+    if (!call.inside || call.result != 0) continue;
+    work.allocates |= call.kind == Kind::allocate;
+    work.is_empty &= !work.allocates && !call.has(trace::flag::external) && !call.is_operation();
     if (!call.is_operation()) continue;
-    // Stream-ordered memory from within the capture belongs to the graph.
-    std::erase_if(call.pointers, [&](const Pointer& pointer) {
-      return pointer.allocation.born >= step.born && pointer.allocation.stream_ordered;
-    });
-    capture->empty = false;
-    capture->operations.push_back(std::move(call));
+    if (call.in_optimizer && !work.updates.empty()) work.updates.back().has_work = true;
+
+    work.nodes.push_back({std::move(call)});
   }
-  return graphs_[handle] = {std::move(capture)};
+  std::ranges::sort(work.nodes, {}, &Node::number);
+  return graph;
 }
 
-void Graphs::check_launch(Graph& graph, const CudaState& cuda_state, Findings& findings) {
-  if (graph.checked_at > cuda_state.last_release()) return;
-  if (graph.checked_at == 0) check_empty_graph(graph, findings);
-  graph.checked_at = cuda_state.now();
-  check_freed_memory(graph, cuda_state, findings);
-  check_freed_host_buffer(graph, cuda_state, findings);
+void Graphs::append(Work& to, const Work& from) {
+  if (to.nodes.size() + from.nodes.size() + to.bodies.size() + from.bodies.size() >
+      threshold::calls_in_step) {
+    is_oversized_ = true;
+    return;
+  }
+  to.nodes.insert(to.nodes.end(), from.nodes.begin(), from.nodes.end());
+  to.bodies.insert(to.bodies.end(), from.bodies.begin(), from.bodies.end());
+  to.updates.insert(to.updates.end(), from.updates.begin(), from.updates.end());
+  to.memory.insert(to.memory.end(), from.memory.begin(), from.memory.end());
+  to.allocates |= from.allocates;
 }
 
-void Graphs::follow_ordering(const Event& event) {
-  // The legacy stream also waits for every blocking stream, and which those are is not recorded.
-  const auto after_stream = [&] {
-    return event.stream <= trace::legacy_stream ? replays_ : stream_after_[event.stream];
-  };
-  if (event.kind == Kind::event_record && !event.has(trace::flag::external)) {
-    event_after_[event.handle] = after_stream();
-  } else if (event.kind == Kind::event_wait) {
-    stream_after_[event.stream] =
-        std::max(after_stream(), std::min(event_after_[event.handle], replays_));
-  } else if (event.kind == Kind::synchronize || event.kind == Kind::query) {
-    const std::uint64_t reached = event.handle != 0 ? event_after_[event.handle] : after_stream();
-    host_after_ = std::max(host_after_, std::min(reached, replays_));
-  } else if (event.kind == Kind::copy && event.memory != trace::Memory::device &&
-             (event.has(trace::flag::blocking) || event.memory == trace::Memory::pageable)) {
-    host_after_ = std::max(host_after_, after_stream());
+void Graphs::add_node(const Event& event, const CudaState& cuda_state) {
+  Work& work = own_work(graphs_[event.graph]);
+  if (std::exchange(work.is_empty, false)) {
+    work.begin = event;
+    work.is_internal = event.stack->has_python() && event.stack->library_frame();
+  }
+  work.allocates |= event.text == "cuGraphAddMemAllocNode";
+  if (event.work == Kind::graph_launch && event.has(trace::flag::external)) {
+    work.bodies.push_back(event.handle);
+    graphs_.erase(event.handle);  // An earlier body may have had this handle.
+  } else if (event.work == Kind::graph_launch) {
+    if (const Graph* child = find(event.handle); child && event.handle != event.graph)
+      append(work, *child->work);
+  } else if (as_operation(event).is_operation()) {
+    work.nodes.push_back(make_node(event, cuda_state));
   }
 }
 
-void Graphs::apply(const Event& event, const CudaState& cuda_state, Findings& findings) {
-  if (event.result != 0 || graphs_.empty()) return;
-  follow_ordering(event);
-  const auto graph = graphs_.find(event.handle);
-  const bool known = graph != graphs_.end();
-  if (event.kind == Kind::graph_launch && known) {
-    check_launch(graph->second, cuda_state, findings);
-    graph->second.last_launch = stream_after_[event.stream] = ++replays_;
-  } else if (event.kind == Kind::graph_derive && graphs_.contains(event.source)) {
-    const std::uint64_t last_launch = known ? graph->second.last_launch : 0;
-    auto capture = graphs_[event.source].capture;
-    graphs_[event.handle] = {std::move(capture), false, 0, last_launch};
-  } else if ((event.kind == Kind::graph_derive || event.kind == Kind::graph_destroy) && known) {
-    graphs_.erase(graph);
-  } else if (event.kind == Kind::graph_patch && known) {
-    graph->second.patched = true;
-  } else if (event.kind == Kind::host_write) {
-    for (const auto& [handle, replayed] : graphs_) {
-      if (replayed.last_launch > host_after_)
-        check_rewritten_host_buffer(replayed, event, findings);
+/// A captured node's handle is not known until it is used, so its contents identify it then.
+std::optional<std::size_t> Graphs::place_of(const Graph& graph, const Event& selected) {
+  const std::vector<Node>& nodes = graph.work->nodes;
+  const Event work = as_operation(selected);
+  auto found = std::ranges::find(nodes, selected.node, &Node::node);
+  if (found != nodes.end() && found->kind != work.kind) found = nodes.end();
+  if (found == nodes.end()) {
+    found = std::ranges::find_if(
+        nodes, [&](const Node& node) { return node.node == 0 && is_same_work(node, work); });
+  }
+  if (found == nodes.end()) return std::nullopt;
+  return found - nodes.begin();
+}
+
+void Graphs::change_node(const Event& change, const CudaState& cuda_state) {
+  const Event& selected = selected_[change.thread];
+  Graph* graph = find(change.graph);
+  if (graph && change.result != 0) graph->refused_change = change;
+  if (change.result != 0 || selected.node != change.node) return;
+  if (graph && graph->refused_change && graph->refused_change->node == change.node)
+    graph->refused_change.reset();
+  if (!as_operation(selected).is_operation()) return;
+  const auto in_executable = graph ? place_of(*graph, selected) : std::nullopt;
+  if (graph && !in_executable) graph->patched = true;
+  if (!in_executable) graph = nullptr;
+  std::size_t place = in_executable.value_or(0);
+  // The call does not name the graph that it edits. Of those that have the node, it is the newest.
+  for (auto& [handle, candidate] : graphs_) {
+    if (change.graph != 0 || candidate.is_executable) continue;
+    const auto found = place_of(candidate, selected);
+    if (found &&
+        (!graph || candidate.work->nodes[*found].number > graph->work->nodes[place].number)) {
+      graph = &candidate;
+      place = *found;
     }
   }
+  if (!graph) return;
+  Node& node = own_work(*graph).nodes[place];
+  const bool runs = node.runs;
+  if (as_operation(change).is_operation()) node = make_node(change, cuda_state);
+  node.node = change.node;
+  node.runs = change.work == Kind::other ? change.value != 0 : runs;
+}
+
+void Graphs::derive(const Event& event) {
+  Graph* graph = find(event.handle);
+  if (event.result != 0) {
+    if (graph) graph->refused_change = event;
+    return;
+  }
+  const Graph* source = find(event.source);
+  if (!source) {
+    graphs_.erase(event.handle);
+    return;
+  }
+  Graph derived{source->work};
+  derived.is_executable = event.text != "cuGraphClone";
+  if (graph) {
+    derived.last_stream = graph->last_stream;
+    derived.last_launch = graph->last_launch;
+  }
+  // Bodies are filled after their node is made, and each may hold further ones.
+  std::set<std::uint64_t> seen;
+  while (!derived.work->bodies.empty()) {
+    Work& work = own_work(derived);
+    const std::uint64_t handle = work.bodies.back();
+    work.bodies.pop_back();
+    if (const Graph* body = find(handle); body && seen.insert(handle).second)
+      append(work, *body->work);
+  }
+  graphs_[event.handle] = std::move(derived);
+}
+
+void Graphs::apply(const Event& event, const CudaState& cuda_state) {
+  if (event.kind == Kind::graph_derive) return derive(event);
+  if (event.kind == Kind::node_change) return change_node(event, cuda_state);
+  if (event.result != 0) return;
+  if (event.kind == Kind::node_add) add_node(event, cuda_state);
+  if (event.kind == Kind::node_select) selected_[event.thread] = event;
+  if (event.kind == Kind::graph_destroy || event.kind == Kind::graph_create)
+    graphs_.erase(event.handle);
+  if (Graph* graph = event.kind == Kind::graph_patch ? find(event.handle) : nullptr)
+    graph->patched = true;
 }
 
 }  // namespace stepgraph::rules

@@ -1,8 +1,11 @@
-// Captured graphs, from the end of their capture through their replays.
+// Graphs as they are launched: captured or built, then edited, nested, updated and patched.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
@@ -11,45 +14,69 @@
 
 namespace stepgraph::rules {
 
-struct Capture {
+struct GraphMemory;
+
+/// An operation of a graph. `node` is its handle, once that is known.
+struct Node : Call {
+  bool runs = true;
+  /// What its warm-up has shown, which holds once the node is launched again as it is.
+  std::vector<Finding> if_stale{};
+};
+
+/// An optimizer's step within a capture.
+struct CapturedUpdate {
   trace::Event begin;
-  std::vector<Call> operations;
-  bool empty = false;
+  bool has_work = false;
 };
 
-/// A graph or an executable graph that stems from a capture.
+/// What a graph holds. Copies of a graph share it until one of them is changed.
+struct Work {
+  trace::Event begin;  ///< The capture's beginning, or the first node's.
+  std::vector<Node> nodes;
+  std::vector<std::uint64_t> bodies;  ///< The graphs of its conditional nodes.
+  std::vector<CapturedUpdate> updates;
+  std::vector<std::shared_ptr<GraphMemory>> memory;  ///< One for each capture in it.
+  bool is_empty = true;
+  bool allocates = false;
+  /// A library under Python has built it for one of its own operations, as XLA does.
+  bool is_internal = false;
+  /// Its runtime checks tensors' addresses before each replay, and keeps its pool's books itself.
+  bool is_self_checking = false;
+};
+
 struct Graph {
-  std::shared_ptr<const Capture> capture;
-  bool patched = false;           ///< Its nodes may no longer be the captured ones.
-  std::uint64_t checked_at = 0;   ///< The event number when its memory was last checked.
-  std::uint64_t last_launch = 0;  ///< The number of its latest replay, among all replays.
-
-  const std::vector<Call>& operations() const { return capture->operations; }
+  std::shared_ptr<Work> work = std::make_shared<Work>();
+  bool is_executable = false;
+  bool patched = false;          ///< It has been changed in a way that is not known.
+  std::uint64_t checked_at = 0;  ///< The event number when its memory was last checked.
+  std::uint64_t launches = 0;    ///< Since its work was last replaced.
+  std::uint64_t last_stream = trace::no_stream;
+  std::uint64_t last_launch = 0;  ///< That launch's event number.
+  std::optional<trace::Event> refused_change{};
 };
-
-/// Whether the allocation that `pointer` was in is still there, or is mapped there again.
-bool still_exists(const Pointer& pointer, const CudaState& cuda_state);
 
 class Graphs {
  public:
-  /// Takes over a capture that succeeded as the graph `handle`.
+  /// Takes over a capture that succeeded. It joins whatever was added to `handle` node by node.
   Graph& add(std::uint64_t handle, TracedStep step);
-  bool contains(std::uint64_t handle) const { return graphs_.contains(handle); }
-  /// Follows any event, and checks a replay before it happens.
-  void apply(const trace::Event& event, const CudaState& cuda_state, Findings& findings);
-  static void check_launch(Graph& graph, const CudaState& cuda_state, Findings& findings);
+  /// Follows an event that makes, changes or destroys a graph.
+  void apply(const trace::Event& event, const CudaState& cuda_state);
 
-  std::uint64_t replays() const { return replays_; }
+  Graph* find(std::uint64_t handle);
+  const std::unordered_map<std::uint64_t, Graph>& all() const { return graphs_; }
+
+  bool is_oversized() const { return is_oversized_; }
 
  private:
-  void follow_ordering(const trace::Event& event);
+  void add_node(const trace::Event& event, const CudaState& cuda_state);
+  void change_node(const trace::Event& change, const CudaState& cuda_state);
+  void derive(const trace::Event& event);
+  void append(Work& to, const Work& from);
+  static std::optional<std::size_t> place_of(const Graph& graph, const trace::Event& selected);
 
+  bool is_oversized_ = false;
   std::unordered_map<std::uint64_t, Graph> graphs_;
-  std::uint64_t replays_ = 0;
-  // The latest replay that each stream, each event and the host are known to come after.
-  std::unordered_map<std::uint64_t, std::uint64_t> stream_after_;
-  std::unordered_map<std::uint64_t, std::uint64_t> event_after_;
-  std::uint64_t host_after_ = 0;
+  std::map<std::uint32_t, trace::Event> selected_;  // By thread.
 };
 
 }  // namespace stepgraph::rules

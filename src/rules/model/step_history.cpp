@@ -34,7 +34,8 @@ std::uint64_t contents(const Call& call) {
 std::vector<std::size_t> match(const std::vector<Slot>& earlier,
                                const std::vector<const Call*>& later) {
   using Key = std::uint64_t (*)(const Call&);
-  constexpr std::array<Key, 3> keys{[](const Call& call) { return call.stack->path(); },
+  constexpr std::array<Key, 4> keys{[](const Call& call) { return whole_path(call); },
+                                    [](const Call& call) { return call.stack->path(); },
                                     [](const Call& call) { return call.stack->site(); }, contents};
   std::vector<std::size_t> matches(later.size(), unmatched);
   std::vector<bool> taken(earlier.size());
@@ -107,7 +108,7 @@ void excuse_parts(const std::vector<Slot>& earlier, const std::vector<const Call
 
 void note_change(Slot& slot, const Call& later, std::uint32_t key, std::uint64_t before,
                  std::uint64_t after, Phase phase) {
-  constexpr std::size_t kept = 12;
+  constexpr std::size_t kept = threshold::remembered_values;
   if (before == after) return;
   History& history = slot.words[key];
   const auto add = [&](std::uint64_t value, const Call& call) {
@@ -130,17 +131,20 @@ bool only_sets_a_buffer(const Call& call) {
 void note_changes(Slot& slot, const Call& later, Phase phase) {
   const Call& earlier = slot.latest;
   if (phase == Phase::early) slot.words.clear();
-  const auto pack = [](const std::array<std::uint32_t, 3>& size) {
-    return size[0] | std::uint64_t{size[1] & 0xffff} << 32 | std::uint64_t{size[2]} << 48;
-  };
+  constexpr auto pack = trace::pack_size;
   note_change(slot, later, Slot::grid, pack(earlier.grid), pack(later.grid), phase);
   note_change(slot, later, Slot::block, pack(earlier.block), pack(later.block), phase);
   note_change(slot, later, Slot::bytes, earlier.bytes, later.bytes, phase);
   note_change(slot, later, Slot::value, earlier.value, later.value, phase);
+  if (later.kind == Kind::copy)
+    note_change(slot, later, Slot::contents, earlier.handle, later.handle, phase);
   if (earlier.arguments == later.arguments) return;
   for (std::uint32_t at = 0; at < later.arguments.size(); at += 8) {
-    note_change(slot, later, at, word_at(earlier.arguments, at), word_at(later.arguments, at),
-                phase);
+    const std::uint64_t before = word_at(earlier.arguments, at);
+    const std::uint64_t after = word_at(later.arguments, at);
+    // Under capture a generator keeps its offset in device memory.
+    if (before == earlier.random_offset && after == later.random_offset) continue;
+    note_change(slot, later, at, before, after, phase);
   }
 }
 
@@ -157,7 +161,7 @@ std::uint64_t operation_type(const trace::Event& operation) {
                             (operation.source_memory == trace::Memory::device ? 2 : 0));
 }
 
-void StepHistory::add(const TracedStep& step, Phase phase, Findings& findings) {
+bool StepHistory::add(const TracedStep& step, Phase phase, Findings& findings) {
   std::vector<const Call*> operations;
   for (const Call& call : step.calls) {
     const bool belongs =
@@ -171,7 +175,11 @@ void StepHistory::add(const TracedStep& step, Phase phase, Findings& findings) {
   excuse_parts(slots_, operations, comparison);
   comparison.earlier_born = std::exchange(born_, step.born);
   comparison.later_born = step.born;
-  if (std::exchange(started_, true) && phase == Phase::steady) {
+  comparison.earlier_inputs_born = std::exchange(inputs_born_, step.inputs_born);
+  comparison.later_inputs_born = step.inputs_born;
+  const bool is_judged = std::exchange(started_, true) && phase == Phase::steady;
+  const bool is_reshaped = is_judged && check_reshaped(comparison, findings);
+  if (is_judged && !is_reshaped) {
     check_changing_work(comparison, findings);
     weigh_moved_addresses(comparison);
   }
@@ -182,7 +190,9 @@ void StepHistory::add(const TracedStep& step, Phase phase, Findings& findings) {
     if (matches[i] != unmatched) {
       taken[matches[i]] = true;
       next[i] = std::move(slots_[matches[i]]);
-      note_changes(next[i], *operations[i], phase);
+      // A batch's shape does not reach the optimizer.
+      const bool is_explained = is_reshaped && !operations[i]->in_optimizer;
+      note_changes(next[i], *operations[i], is_explained ? Phase::reshaped : phase);
     }
     next[i].latest = *operations[i];
     if (phase == Phase::early) next[i].always_capture_aware = true;
@@ -195,13 +205,14 @@ void StepHistory::add(const TracedStep& step, Phase phase, Findings& findings) {
   }
   slots_ = std::move(next);
 
-  if (!step.inferred) return;
+  if (!step.inferred) return is_reshaped;
   const auto does_more = [](const Slot& slot) { return !only_sets_a_buffer(slot.latest); };
   const auto first = std::ranges::find_if(slots_, does_more);
   const auto last = std::find_if(slots_.rbegin(), slots_.rend(), does_more).base();
   for (auto slot = slots_.begin(); slot != slots_.end(); ++slot) {
     slot->may_be_refresh = first != slots_.end() && (slot < first || slot >= last);
   }
+  return is_reshaped;
 }
 
 void StepHistory::judge(Scrutiny scrutiny, Findings& findings) const {

@@ -13,9 +13,10 @@ namespace stepgraph::rules {
 
 /// What a step is to the one before it.
 enum class Phase : std::uint8_t {
-  early,    ///< The earlier one may hold first-use work, so a difference alone proves nothing.
-  steady,   ///< Both should be the same.
-  capture,  ///< The later one is a capture by a program whose eager steps may be mere warm-up.
+  early,     ///< The earlier one may hold first-use work, so a difference alone proves nothing.
+  steady,    ///< Both should be the same.
+  capture,   ///< The later one is a capture by a program whose eager steps may be mere warm-up.
+  reshaped,  ///< Their shapes differ, which may explain any change.
 };
 
 /// Which differences count.
@@ -27,10 +28,14 @@ enum class Scrutiny : std::uint8_t {
 /// The values that one 8-byte word of an operation has had.
 struct History {
   std::vector<std::uint64_t> values;            ///< The first few and the latest few.
-  std::array<std::uint64_t, 3> changed_bits{};  ///< By Phase.
+  std::array<std::uint64_t, 4> changed_bits{};  ///< By Phase.
   std::uint64_t changes = 0;
   bool held_pointer = false;  ///< It has pointed into memory that CUDA knows.
   bool held_other = false;    ///< It has been anything else but null.
+
+  bool changed(Phase phase, std::uint64_t mask = ~std::uint64_t{0}) const {
+    return (changed_bits[static_cast<std::size_t>(phase)] & mask) != 0;
+  }
 };
 
 /// What the moves of one pointer have shown, as counts of step pairs.
@@ -39,13 +44,14 @@ struct Moves {
   std::uint64_t lasting = 0;  ///< It pointed at data from before the step, or for after it.
   std::uint64_t carried = 0;  ///< It seemed to, which is certain once it does so repeatedly.
   std::uint64_t unclear = 0;
+  std::uint64_t input = 0;  ///< It pointed at a tensor that is made anew before each step.
   std::uint64_t temporary = 0;
 };
 
 /// One operation of the step, over time.
 struct Slot {
   /// Keys of `words` besides offsets into the argument buffer.
-  enum Shape : std::uint32_t { grid = 0xffffff00, block, bytes, value };
+  enum Shape : std::uint32_t { grid = 0xffffff00, block, bytes, value, contents, shapes };
 
   Call latest;
   bool always_capture_aware = true;
@@ -74,6 +80,8 @@ struct Comparison {
   std::vector<const Call*> reordered;  ///< Paired, but now ahead of one that used to precede it.
   std::uint64_t earlier_born = 0;
   std::uint64_t later_born = 0;
+  std::uint64_t earlier_inputs_born = 0;  ///< As TracedStep::inputs_born.
+  std::uint64_t later_inputs_born = 0;
 };
 
 /// Adds to the slot's histories whatever differs between its latest call and `later`.
@@ -85,13 +93,16 @@ std::uint64_t operation_type(const trace::Event& operation);
 class StepHistory {
  public:
   /// Compares `step` with the one before it. Operations that it lacks are judged and forgotten.
-  void add(const TracedStep& step, Phase phase, Findings& findings);
+  /// Returns whether their shapes differ.
+  bool add(const TracedStep& step, Phase phase, Findings& findings);
   /// Judges the operations of the latest step.
   void judge(Scrutiny scrutiny, Findings& findings) const;
+  const std::vector<Slot>& slots() const { return slots_; }
 
  private:
   std::vector<Slot> slots_;
   std::uint64_t born_ = 0;
+  std::uint64_t inputs_born_ = 0;
   bool started_ = false;
 };
 

@@ -6,6 +6,8 @@
 #include <map>
 #include <set>
 
+#include "rules/thresholds.hpp"
+
 namespace stepgraph::rules {
 namespace {
 
@@ -39,11 +41,12 @@ std::uint64_t choose_stream(const TracedStep& step, const CudaState& cuda_state)
   if (roots.empty()) return trace::no_stream;
 
   std::map<std::uint64_t, double> votes;
-  for (const std::uint64_t root : roots) votes[root] += 2.0 / static_cast<double>(roots.size());
-  votes[roots.front()] += 0.6;
-  votes[roots.back()] += 0.5;
+  for (const std::uint64_t root : roots)
+    votes[root] += threshold::vote_for_work / static_cast<double>(roots.size());
+  votes[roots.front()] += threshold::vote_for_first;
+  votes[roots.back()] += threshold::vote_for_last;
   votes[std::ranges::min(roots, {}, [&](auto root) { return cuda_state.stream_born(root); })] +=
-      1.2;
+      threshold::vote_for_oldest;
   return std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
 }
 
@@ -128,7 +131,8 @@ bool is_completion_callback(const TracedStep& step, const Call& call) {
 
 bool is_from_allocator(const trace::Event& call) {
   return std::ranges::any_of(call.stack->frames(), [](const trace::FramePtr& frame) {
-    return frame->file.empty() && frame->function.find("Allocator") != std::string::npos;
+    return (frame->function.starts_with("c10::") || frame->function.starts_with("at::")) &&
+           frame->function.find("Allocator") != std::string::npos;
   });
 }
 

@@ -12,6 +12,8 @@ namespace stepgraph::rules {
 struct TracedStep {
   trace::Event begin;      ///< Its step_begin or capture_begin.
   std::uint64_t born = 0;  ///< Memory made at or after this event number was made by the step.
+  /// Memory made from here to `born` is an input, which a capture may as well have made itself.
+  std::uint64_t inputs_born = UINT64_MAX;
   std::uint64_t stream = trace::no_stream;
   std::vector<Call> calls;  ///< From every thread.
   bool complete = false;    ///< Its end was seen.
@@ -29,6 +31,10 @@ struct TracedStep {
 /// Plays the step as a capture would: picks its stream unless that is known, follows forks and
 /// joins from there, and sets the members of each Call that say where it belongs.
 void follow_streams(TracedStep& step, const CudaState& cuda_state);
+
+/// Sets Call::guard_is_certain for the reads of an eager step that follow the program's own
+/// question whether a capture is open.
+void mark_guarded_reads(TracedStep& step);
 
 /// Such as `kernel add(float*)`, `a copy of 64 bytes` or `cuStreamSynchronize`.
 std::string describe(const trace::Event& call);

@@ -1,11 +1,14 @@
 // The JSON and SARIF reports.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cctype>
 #include <filesystem>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "rules/report/report.hpp"
+#include "trace/hash.hpp"
 
 namespace stepgraph::rules {
 namespace {
@@ -40,6 +43,8 @@ Json summary_json(const Report& report) {
       for (const Rule rule : gap.rules) ids.push_back(id(rule));
       gaps.push_back({{"rules", ids}, {"reason", gap.reason}});
     }
+    const std::optional<double> covered = process.covered_share;
+    const Json share = covered ? Json(*covered) : Json();
     processes.push_back({{"rank", process.rank},
                          {"step", process.step},
                          {"steps", process.steps},
@@ -47,6 +52,7 @@ Json summary_json(const Report& report) {
                          {"checked_eager_steps", process.checked_eager_steps},
                          {"captures", process.captures},
                          {"replays", process.replays},
+                         {"covered_share", share},
                          {"not_judged", gaps}});
   }
   Json problems = report.problems;
@@ -58,10 +64,23 @@ Json summary_json(const Report& report) {
           {"exit_code", report.exit_code()}};
 }
 
-/// Relative to the working directory where possible, as code hosts expect.
-std::string uri_of(const std::string& file) {
+/// The repository that holds the working directory, or else that directory.
+std::filesystem::path source_root() {
   std::error_code ignored;
-  const std::string here = std::filesystem::current_path(ignored).string() + '/';
+  std::filesystem::path here = std::filesystem::current_path(ignored);
+  for (auto folder = here; folder.has_relative_path(); folder = folder.parent_path()) {
+    if (std::filesystem::exists(folder / ".git", ignored)) return folder;
+  }
+  return here;
+}
+
+/// Relative to the repository's root where possible, as code hosts expect.
+std::string uri_of(const std::string& path) {
+  std::error_code ignored;
+  const std::string file =
+      path.starts_with('<') ? path
+                            : std::filesystem::absolute(path, ignored).lexically_normal().string();
+  const std::string here = source_root().string() + '/';
   const bool below = here.size() > 1 && file.starts_with(here);
   std::string uri = !below && file.starts_with('/') ? "file://" : "";
   for (const unsigned char c : file.substr(below ? here.size() : 0)) {
@@ -103,7 +122,7 @@ Json sarif_result(const Finding& finding) {
                                                     finding.consequence, finding.help))},
               {"occurrenceCount", finding.count},
               {"properties", {{"ranks", finding.ranks}}}};
-  if (const StackFrame* lead = finding.stack->lead()) {
+  if (const StackFrame* lead = finding.place()) {
     result["locations"].push_back(sarif_location(*lead));
     Json frames = Json::array();
     for (const auto& frame : finding.stack->frames()) {
@@ -114,6 +133,29 @@ Json sarif_result(const Finding& finding) {
   return result;
 }
 
+/// It leaves out line numbers, so that a finding keeps its identity when code above it changes.
+std::uint64_t identity_of(const Finding& finding) {
+  std::uint64_t hash = trace::hash_mix(trace::hash_bytes(id(finding.rule)), finding.subject);
+  for (const StackFrame* frame : {finding.place(), finding.stack->library_frame()}) {
+    if (!frame) continue;
+    hash =
+        trace::hash_bytes(frame->function, trace::hash_bytes(trace::base_name(frame->file), hash));
+    hash = trace::hash_bytes(source_line(*frame), hash);
+  }
+  return hash;
+}
+
+Json sarif_rule(std::string_view rule, const std::string& section) {
+  const std::size_t begin = section.find("\n\n") + 2;
+  std::string paragraph = section.substr(begin, section.find("\n\n", begin) - begin);
+  std::ranges::replace(paragraph, '\n', ' ');
+  return {{"id", rule},
+          {"name", rule},
+          {"shortDescription", {{"text", paragraph.substr(0, paragraph.find_first_of(".:"))}}},
+          {"fullDescription", {{"text", paragraph}}},
+          {"help", {{"text", section.substr(begin)}, {"markdown", section.substr(begin)}}}};
+}
+
 }  // namespace
 
 std::string render_json(const Report& report) {
@@ -121,7 +163,9 @@ std::string render_json(const Report& report) {
   for (const Finding& finding : report.findings) {
     Json stack = Json::array();
     for (const auto& frame : finding.stack->frames()) stack.push_back(frame_json(*frame));
-    const StackFrame* lead = finding.stack->lead();
+    const StackFrame* lead = finding.place();
+    const StackFrame* library = finding.stack->library_frame();
+    const std::string operator_name = finding.stack->operator_name();
     findings.push_back({{"rule", id(finding.rule)},
                         {"level", name(finding.level)},
                         {"message", finding.message},
@@ -130,6 +174,8 @@ std::string render_json(const Report& report) {
                         {"count", finding.count},
                         {"ranks", finding.ranks},
                         {"location", lead ? frame_json(*lead) : Json()},
+                        {"library", library ? frame_json(*library) : Json()},
+                        {"operator", operator_name.empty() ? Json() : Json(operator_name)},
                         {"stack", stack}});
   }
   Json json{{"version", 1}, {"findings", findings}};
@@ -137,19 +183,24 @@ std::string render_json(const Report& report) {
   return dump(json);
 }
 
-std::string render_sarif(const Report& report, std::string_view tool_version) {
+std::string render_sarif(const Report& report, std::string_view tool_version,
+                         std::string (*manual)(std::string_view rule)) {
   Json rules = Json::array();
-  for (const std::string_view rule : rule_ids) {
-    rules.push_back(
-        {{"id", rule}, {"help", sarif_message(fmt::format("stepgraph-check --explain {}", rule))}});
-  }
+  for (const std::string_view rule : rule_ids) rules.push_back(sarif_rule(rule, manual(rule)));
   Json run;
   run["tool"]["driver"] = {
       {"name", "stepgraph-check"}, {"version", tool_version}, {"rules", rules}};
   run["invocations"].push_back(
       {{"executionSuccessful", report.exit_code() != 2}, {"exitCode", report.exit_code()}});
   run["results"] = Json::array();
-  for (const Finding& finding : report.findings) run["results"].push_back(sarif_result(finding));
+  std::map<std::uint64_t, int> repeats;
+  for (const Finding& finding : report.findings) {
+    Json result = sarif_result(finding);
+    const std::uint64_t identity = identity_of(finding);
+    result["partialFingerprints"]["primaryLocationLineHash"] =
+        fmt::format("{:016x}:{}", identity, ++repeats[identity]);
+    run["results"].push_back(std::move(result));
+  }
   run["properties"] = summary_json(report);
   return dump({{"$schema", "https://json.schemastore.org/sarif-2.1.0.json"},
                {"version", "2.1.0"},

@@ -25,6 +25,7 @@ class Suppressions {
     bool names_function = false;
     std::uint32_t line = 0;
     std::string origin;
+    std::uint64_t offset = 0;  ///< In a module that has no lines.
 
     bool matches(const Finding& finding) const;
   };

@@ -31,25 +31,6 @@ std::string_view why_no_line() {
              : "libdw.so.1 was not found; install it (libdw1, or elfutils-libs)";
 }
 
-std::string source_line(const trace::StackFrame& frame) {
-  constexpr std::uintmax_t largest_file = 16 << 20;
-  constexpr std::size_t longest = 160;
-  std::error_code error;
-  if (frame.line == 0 || !fs::is_regular_file(frame.file, error) ||
-      fs::file_size(frame.file, error) > largest_file) {
-    return {};
-  }
-  std::ifstream file{frame.file};
-  std::string line;
-  for (std::uint32_t number = 0; number < frame.line; ++number) {
-    if (!std::getline(file, line)) return {};
-  }
-  std::ranges::replace(line, '\t', ' ');
-  line.erase(0, line.find_first_not_of(' '));
-  line.erase(line.find_last_not_of(" \r") + 1);
-  return line.substr(0, longest);
-}
-
 std::string plural(std::uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
@@ -74,7 +55,7 @@ void add_finding(std::string& out, const Finding& finding, bool show_ranks) {
   constexpr std::size_t most_callers = 3;
   add_line(out, fmt::format("{}[{}]: ", name(finding.level), id(finding.rule)), finding.message);
   const trace::Stack& stack = *finding.stack;
-  if (const trace::StackFrame* lead = stack.lead()) {
+  if (const trace::StackFrame* lead = finding.place()) {
     add_line(out, "  --> ", describe_place(lead));
     if (const std::string code = source_line(*lead); !code.empty()) add_line(out, "   |  ", code);
     if (lead->file.empty()) add_line(out, "   = no file and line: ", why_no_line());
@@ -82,9 +63,19 @@ void add_finding(std::string& out, const Finding& finding, bool show_ranks) {
   if (const std::string entry = library_entry(stack); !entry.empty()) {
     add_line(out, "   = inside ", entry);
   }
-  for (std::size_t i = 1; i < stack.user_frames().size() && i <= most_callers; ++i) {
-    add_line(out, "   = called from ",
-             describe_place(stack.frames()[stack.user_frames()[i]].get()));
+  if (const trace::StackFrame* library = stack.library_frame();
+      library && library != finding.place()) {
+    add_line(out, "   = inside ", describe_place(library));
+    if (const std::string code = source_line(*library); !code.empty())
+      add_line(out, "   |  ", code);
+  }
+  if (const std::string name = stack.operator_name(); !name.empty())
+    add_line(out, "   = operator: ", name);
+  const auto& users = stack.user_frames();
+  const auto frame = [&](std::size_t index) { return stack.frames()[index].get(); };
+  const std::size_t shown = std::ranges::find(users, finding.place(), frame) - users.begin();
+  for (std::size_t i = shown + 1; i < users.size() && i <= shown + most_callers; ++i) {
+    add_line(out, "   = called from ", describe_place(frame(users[i])));
   }
   add_line(out, "   = ", finding.consequence);
   const std::string ranks = fmt::format("on rank{} {}", finding.ranks.size() == 1 ? "" : "s",
@@ -113,6 +104,10 @@ void add_summary(std::string& out, const ProcessSummary& process) {
   if (process.captures > 0) seen.push_back(plural(process.captures, "capture"));
   if (process.replays > 0) seen.push_back(plural(process.replays, "replay"));
   if (!seen.empty()) add_line(out, "seen: ", fmt::format("{}", fmt::join(seen, ", ")));
+  if (process.covered_share) {
+    out += fmt::format("covered: {}% of the loop's kernels\n",
+                       static_cast<int>(100 * *process.covered_share));
+  }
   for (const NotJudged& gap : process.not_judged) {
     std::vector<std::string_view> ids;
     std::ranges::transform(gap.rules, std::back_inserter(ids), id);
@@ -138,6 +133,12 @@ void add_summaries(std::string& out, std::vector<ProcessSummary> processes, bool
 
 }  // namespace
 
+void Report::add_problem(std::string problem) {
+  constexpr std::size_t most = 16;
+  if (problems.size() < most && std::ranges::count(problems, problem) == 0)
+    problems.push_back(std::move(problem));
+}
+
 std::size_t Report::count(Level level) const {
   return std::ranges::count(findings, level, &Finding::level);
 }
@@ -156,6 +157,25 @@ std::string printable(std::string_view text) {
     text.remove_prefix(std::max<std::size_t>(length, 1));
   }
   return out;
+}
+
+std::string source_line(const trace::StackFrame& frame) {
+  constexpr std::uintmax_t largest_file = 16 << 20;
+  constexpr std::size_t longest = 160;
+  std::error_code error;
+  if (frame.line == 0 || !fs::is_regular_file(frame.file, error) ||
+      fs::file_size(frame.file, error) > largest_file) {
+    return {};
+  }
+  std::ifstream file{frame.file};
+  std::string line;
+  for (std::uint32_t number = 0; number < frame.line; ++number) {
+    if (!std::getline(file, line)) return {};
+  }
+  std::ranges::replace(line, '\t', ' ');
+  line.erase(0, line.find_first_not_of(' '));
+  line.erase(line.find_last_not_of(" \r") + 1);
+  return line.substr(0, longest);
 }
 
 std::string describe_place(const trace::StackFrame* frame) {

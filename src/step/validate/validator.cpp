@@ -37,7 +37,7 @@ HazardError hazard_error(const std::string& headline, const Findings& findings) 
   for (const Finding& finding : findings) {
     if (finding.level != Level::error) continue;
     Hazard& hazard = hazards.emplace_back(Hazard{std::string{id(finding.rule)}, finding.message});
-    if (const trace::StackFrame* lead = finding.stack->lead()) {
+    if (const trace::StackFrame* lead = finding.place()) {
       hazard.file = lead->file;
       hazard.line = static_cast<int>(lead->line);
     }

@@ -13,6 +13,9 @@
 #include <iterator>
 
 #include "../ring.hpp"
+#include "pageable.hpp"
+#include "python.hpp"
+#include "torch.hpp"
 #include "trace/codec.hpp"
 #include "trace/rank.hpp"
 
@@ -63,6 +66,7 @@ struct Channel {
 struct Process {
   std::once_flag opened;
   Channel* channel = nullptr;
+  std::atomic<bool> is_attached = false;
 };
 
 std::atomic<Process*> this_process = nullptr;
@@ -92,7 +96,65 @@ __attribute__((constructor)) void start_afresh_in_each_process() {
   pthread_atfork(nullptr, nullptr, [] { this_process = new Process; });
 }
 
+class ProgramObserver final : public record::Observer {
+  void before(std::string_view function) override {
+    // PyTorch may be loaded after CUDA has started, and asks for memory before it does any work.
+    if (function == "cuMemAlloc_v2" || function == "cuMemCreate") follow_torch();
+    const bool asks = function.starts_with("cuStreamIsCapturing") ||
+                      function.starts_with("cuStreamGetCaptureInfo");
+    if (asks && !is_in_operator() && is_running_python()) call_python("record_guards");
+    if (!function.starts_with("cuGraphLaunch")) return;
+    record_optimizer_settings();
+    for (const std::uint64_t address : take_dead_pageable()) {
+      Event gone;
+      gone.kind = Kind::host_free;
+      gone.address = address;
+      add_event(std::move(gone));
+    }
+  }
+
+  void annotate(Event& operation, bool is_in_graph) override {
+    operation.flags |= torch_flags();
+    if (!is_in_graph || (operation.kind != Kind::copy && operation.work != Kind::copy)) return;
+    const bool reads = operation.source_memory == trace::Memory::pageable;
+    const bool writes = operation.memory == trace::Memory::pageable;
+    if ((reads || writes) && (!reads || follow_pageable(operation.source)) &&
+        (!writes || follow_pageable(operation.address))) {
+      operation.flags |= trace::flag::followed;
+    }
+  }
+};
+
+void attach(record::Recorder& target) {
+  static ProgramObserver observer;
+  // Asking also keeps the driver loaded. MPI unloads it, and CUPTI would not notice.
+  if (!record::driver_can_answer()) {
+    add_text(Kind::problem, "kernels' arguments cannot be read with a driver before CUDA 12.4");
+  }
+  if (const trace::PythonFrames python; !python.unknown_version().empty()) {
+    add_text(Kind::problem, "the frames of Python " + python.unknown_version() + " cannot be read");
+  }
+  if (record::driver_major_version() > 0) {
+    const record::Attachment attachment = target.attach(&observer);
+    if (attachment.availability != record::Availability::attached)
+      add_text(Kind::problem, attachment.detail);
+  }
+  follow_torch();
+  if (std::getenv(function_variable)) call_python_later("follow_function");
+}
+
 }  // namespace
+
+void add_event(Event event, bool with_stack) {
+  if (record::Recorder* target = recorder()) target->add(std::move(event), with_stack);
+}
+
+void add_text(Kind kind, std::string text) {
+  Event event;
+  event.kind = kind;
+  event.text = std::move(text);
+  add_event(std::move(event));
+}
 
 record::Recorder* recorder() {
   Process& process = *this_process;
@@ -104,17 +166,7 @@ record::Recorder* recorder() {
 
 // NOLINTNEXTLINE(readability-identifier-naming): the driver looks this name up.
 extern "C" int InitializeInjection() {
-  using namespace stepgraph;
-  record::Recorder* recorder = check::recorder();
-  if (!recorder) return 1;
-  const record::Attachment attachment = recorder->attach(false);
-  if (attachment.availability == record::Availability::attached) {
-    check::follow_torch_allocator();
-  } else {
-    trace::Event problem;
-    problem.kind = trace::Kind::problem;
-    problem.text = attachment.detail;
-    recorder->add(std::move(problem), false);
-  }
+  using namespace stepgraph::check;
+  if (recorder() && !this_process.load()->is_attached.exchange(true)) attach(*recorder());
   return 1;
 }

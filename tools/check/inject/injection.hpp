@@ -8,7 +8,8 @@ namespace stepgraph::check {
 /// This process's recorder, which writes to the checker. Null if the process is not to be checked.
 record::Recorder* recorder();
 
-/// Starts recording the blocks that PyTorch's caching allocator hands out, if PyTorch is loaded.
-void follow_torch_allocator();
+/// These do nothing in a process that is not checked.
+void add_event(trace::Event event, bool with_stack = false);
+void add_text(trace::Kind kind, std::string text);
 
 }  // namespace stepgraph::check

@@ -3,9 +3,7 @@
 #define NVTX_NO_IMPL
 #include <fnmatch.h>
 #include <nvtx3/nvToolsExt.h>
-#include <pthread.h>
 
-#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
@@ -17,6 +15,7 @@
 
 #include "../ring.hpp"
 #include "injection.hpp"
+#include "thread_stack.hpp"
 
 namespace stepgraph::check {
 namespace {
@@ -72,38 +71,12 @@ Handle intern(Text text) {
 }
 
 void add(Kind kind, std::uint64_t id, std::string name) {
-  record::Recorder* target = recorder();
-  if (!target) return;
   Event event;
   event.kind = kind;
   event.handle = id;
   event.text = std::move(name);
-  target->add(std::move(event), false);
-}
-
-constexpr std::size_t cleared_bytes = 64 << 10;
-
-/// Whether the thread is on its own stack, not a coroutine's, and has room to spare.
-bool has_stack_to_clear() {
-  static thread_local const auto bounds = [] {
-    pthread_attr_t attributes;
-    void* lowest = nullptr;
-    std::size_t size = 0;
-    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
-      pthread_attr_getstack(&attributes, &lowest, &size);
-      pthread_attr_destroy(&attributes);
-    }
-    return std::pair{reinterpret_cast<std::uintptr_t>(lowest), size};
-  }();
-  const auto room = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) - bounds.first;
-  return room > 2 * cleared_bytes && room < bounds.second;
-}
-
-/// Structs that are passed by value pick up what lies on the unused stack. A rate that was handled
-/// between steps would otherwise turn up there, and pass for an argument that changes.
-__attribute__((noinline)) void clear_unused_stack() {
-  std::array<char, cleared_bytes> unused;
-  explicit_bzero(unused.data(), unused.size());
+  const bool with_stack = trace::ends_communicator(event);
+  add_event(std::move(event), with_stack);
 }
 
 std::uint64_t begin(const std::string& name) {
@@ -113,7 +86,7 @@ std::uint64_t begin(const std::string& name) {
   const bool is_step = glob && fnmatch(glob, name.c_str(), 0) == 0 && recorder();
   if (is_step) recorder()->settle_host_writes();
   add(Kind::range_begin, id, name);
-  if (is_step && has_stack_to_clear()) clear_unused_stack();
+  if (is_step) clear_unused_stack(Depth::deep);
   return id;
 }
 
