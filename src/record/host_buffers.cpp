@@ -1,9 +1,11 @@
 #include "record/host_buffers.hpp"
 
 #include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <functional>
 #include <string_view>
 #include <utility>
@@ -22,6 +24,13 @@ std::uint64_t head_of(std::uint64_t address, std::uint64_t bytes) {
 }
 
 }  // namespace
+
+bool is_host_memory(std::uint64_t address) {
+  char byte = 0;
+  const iovec to{&byte, 1};
+  const iovec from{reinterpret_cast<void*>(address), 1};
+  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT;
+}
 
 std::uint64_t fingerprint(std::uint64_t address, std::uint64_t bytes) {
   constexpr std::uint64_t samples = 32;

@@ -8,6 +8,9 @@
 
 namespace stepgraph::record {
 
+/// False for an address that is unmapped or only reserved, as a device's are.
+bool is_host_memory(std::uint64_t address);
+
 /// Of a large range only samples are read. 0 if it is not mapped.
 std::uint64_t fingerprint(std::uint64_t address, std::uint64_t bytes);
 

@@ -1,10 +1,6 @@
 // The part of the Recorder that completes an operation: its arguments, and the memory that it
 // names.
-#include <sys/uio.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
 
 #include "record/packed.hpp"
@@ -16,15 +12,6 @@ namespace {
 using trace::Event;
 using trace::Kind;
 using trace::Memory;
-
-/// An address that the driver does not know yet may be a graph's own memory, which is only
-/// reserved.
-bool is_readable(std::uint64_t address) {
-  char byte = 0;
-  const iovec to{&byte, 1};
-  const iovec from{reinterpret_cast<void*>(address), 1};
-  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT;
-}
 
 Event memory_found(const Allocation& found) {
   Event event;
@@ -101,19 +88,20 @@ void Recorder::describe_copy(Event& copy, CUcontext context) {
     if (address == 0) return Memory::device;  // A CUDA array.
     const Allocation* found = find_memory(address, context);
     if (found) return found->memory;
-    return copy.node != 0 && !is_readable(address) ? Memory::device : Memory::pageable;
+    // A node may name a graph's own memory, which is only reserved until the launch.
+    return copy.node != 0 && !is_host_memory(address) ? Memory::device : Memory::pageable;
   };
   copy.memory = kind_at(copy.address);
   copy.source_memory = kind_at(copy.source);
 }
 
 void Recorder::watch_source(Event& copy, bool is_in_graph) {
-  if (copy.source_memory == Memory::pageable && !is_readable(copy.source)) return;
+  if (copy.source_memory == Memory::pageable && (!observer_ || !is_host_memory(copy.source)))
+    return;
   const bool is_followed =
       copy.source_memory == Memory::pageable && copy.has(trace::flag::followed);
   if (copy.source_memory != Memory::pinned && !is_followed) {
-    if (observer_ && copy.source_memory == Memory::pageable)
-      copy.handle = fingerprint(copy.source, copy.bytes);
+    if (copy.source_memory == Memory::pageable) copy.handle = fingerprint(copy.source, copy.bytes);
     return;
   }
   report_host_writes(false, copy.source);

@@ -1,15 +1,13 @@
 #include "step/validate/inspection.hpp"
 
 #include <fmt/format.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <map>
 #include <unordered_set>
 
 #include "cuda/driver.hpp"
+#include "record/host_buffers.hpp"
 #include "rules/checks/checks.hpp"
 
 namespace stepgraph::detail {
@@ -45,18 +43,12 @@ cudaPointerAttributes attributes_of(std::uint64_t address) {
   return attributes;
 }
 
-/// Libraries pass host pointers that their kernels never read, so those are not taken for freed.
-bool is_host_memory(std::uint64_t address) {
-  char byte = 0;
-  const iovec to{&byte, 1};
-  const iovec from{reinterpret_cast<void*>(address), 1};
-  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT;
-}
-
 bool exists(std::uint64_t address, const Pool& pool) {
   if (address - reinterpret_cast<std::uintptr_t>(pool.arena()) < pool.arena_capacity()) return true;
   if (pool.owns(address)) return pool.storage_at(address) != nullptr;
-  return attributes_of(address).type != cudaMemoryTypeUnregistered || is_host_memory(address);
+  // Libraries pass host pointers that their kernels never read, so those are not taken for freed.
+  return attributes_of(address).type != cudaMemoryTypeUnregistered ||
+         record::is_host_memory(address);
 }
 
 void check_pointer(const Event& node, std::uint64_t address, Device& device,
