@@ -32,6 +32,12 @@ bool is_host_memory(std::uint64_t address) {
   return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT;
 }
 
+bool is_mapped(std::uint64_t address, std::uint64_t bytes) {
+  static const auto page_size = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  const std::uint64_t lead = address % page_size;
+  return msync(reinterpret_cast<void*>(address - lead), lead + bytes, MS_ASYNC) == 0;
+}
+
 std::uint64_t fingerprint(std::uint64_t address, std::uint64_t bytes) {
   constexpr std::uint64_t samples = 32;
   constexpr std::uint64_t sample_bytes = 256;
@@ -39,9 +45,7 @@ std::uint64_t fingerprint(std::uint64_t address, std::uint64_t bytes) {
     return std::hash<std::string_view>{}({reinterpret_cast<const char*>(first), size});
   };
   // A program may release memory that it has registered, without unregistering it.
-  static const auto page_size = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
-  const std::uint64_t lead = address % page_size;
-  if (msync(reinterpret_cast<void*>(address - lead), lead + bytes, MS_ASYNC) != 0) return 0;
+  if (!is_mapped(address, bytes)) return 0;
   if (bytes <= samples * sample_bytes) return hash(address, bytes);
   std::uint64_t result = 0;
   for (std::uint64_t i = 0; i < samples; ++i) {

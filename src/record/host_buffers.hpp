@@ -11,6 +11,9 @@ namespace stepgraph::record {
 /// False for an address that is unmapped or only reserved, as a device's are.
 bool is_host_memory(std::uint64_t address);
 
+/// Whether all its pages are in the address space, readable or not.
+bool is_mapped(std::uint64_t address, std::uint64_t bytes);
+
 /// Of a large range only samples are read. 0 if it is not mapped.
 std::uint64_t fingerprint(std::uint64_t address, std::uint64_t bytes);
 

@@ -39,6 +39,9 @@ struct Kernel {
   std::vector<Parameter> parameters;
   std::vector<Field> fields;  ///< In order of offset.
   std::uint64_t module = 0;   ///< The module or library that holds it, if known.
+
+  bool is_nccls() const { return name.find("nccl") != std::string::npos; }
+  bool is_pytorchs() const { return name.starts_with("_ZN2at6native"); }
 };
 using KernelPtr = std::shared_ptr<const Kernel>;
 

@@ -40,8 +40,7 @@ bool is_resized(const Call& before, const Call& after) {
   if (before.grid != after.grid || before.block != after.block || before.bytes != after.bytes)
     return true;
   const trace::Field* first = field_at(after, 0);
-  if (!first || first->type != trace::FieldType::integer ||
-      !after.kernel->name.starts_with("_ZN2at6native"))
+  if (!first || first->type != trace::FieldType::integer || !after.kernel->is_pytorchs())
     return false;
   return static_cast<std::uint32_t>(word_at(before.arguments, 0) ^ word_at(after.arguments, 0)) !=
          0;

@@ -9,8 +9,7 @@ namespace stepgraph::rules {
 namespace {
 
 bool is_pytorch_kernel(const Call& call, std::string_view kind) {
-  return call.kernel->name.starts_with("_ZN2at6native") &&
-         call.kernel->name.find(kind) != std::string::npos;
+  return call.kernel->is_pytorchs() && call.kernel->name.find(kind) != std::string::npos;
 }
 
 }  // namespace

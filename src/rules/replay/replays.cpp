@@ -88,7 +88,7 @@ void Replays::follow_communicator(const Call& range) {
   }
   for (const auto& [handle, graph] : graphs_.all()) {
     const auto is_collective = [](const Node& node) {
-      return node.kernel && node.kernel->name.find("nccl") != std::string::npos;
+      return node.kernel && node.kernel->is_nccls();
     };
     if (std::ranges::any_of(graph.work->nodes, is_collective)) ending_communicator_ = range;
   }

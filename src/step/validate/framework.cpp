@@ -33,9 +33,8 @@ std::vector<rules::Finding> judge_beside_framework(std::span<const trace::Event>
 
 std::vector<std::uint64_t> strip_addresses(plan::Graph& graph,
                                            const std::function<bool(std::uint64_t)>& is_address) {
-  const bool has_collectives = std::ranges::any_of(graph.nodes, [](const trace::Event& node) {
-    return node.kernel && node.kernel->name.find("nccl") != std::string::npos;
-  });
+  const bool has_collectives = std::ranges::any_of(
+      graph.nodes, [](const trace::Event& node) { return node.kernel && node.kernel->is_nccls(); });
   std::vector<std::uint64_t> addresses;
   for (trace::Event& node : graph.nodes) {
     // NCCL gives its host functions a plan, of which each capture has its own.

@@ -3,8 +3,6 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <malloc.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -14,6 +12,7 @@
 #include <ranges>
 
 #include "imports.hpp"
+#include "record/host_buffers.hpp"
 #include "thread_stack.hpp"
 #include "trace/modules.hpp"
 
@@ -76,11 +75,6 @@ void* noting_realloc(void* block, std::size_t bytes) {
   return moved;
 }
 
-bool is_mapped(std::uint64_t address) {
-  const auto page_size = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
-  return msync(reinterpret_cast<void*>(address & ~(page_size - 1)), 1, MS_ASYNC) == 0;
-}
-
 }  // namespace
 
 bool follow_pageable(std::uint64_t address) {
@@ -106,7 +100,7 @@ std::vector<std::uint64_t> take_dead_pageable() {
     if (address == 0) continue;
     const bool has_returned =
         entry.callers != 0 && is_on_own_stack(address) && callers_above(address) != entry.callers;
-    if (entry.freed || has_returned || !is_mapped(address))
+    if (entry.freed || has_returned || !record::is_mapped(address, 1))
       dead.push_back(entry.address.exchange(0));
   }
   return dead;
