@@ -85,6 +85,7 @@ class Reads:
         """Once a host part has run: the places, and the tensors' ids, that were touched since."""
         self.findings: list[Finding] = []
         self.caches: set[int] = set()
+        self.loosely_read: defaultdict[Any, set[Any]] = defaultdict(set)
         self.unchecked: set[str] = set()
         self._frame: types.FrameType | None = None
         self._frames: Frames = ()

@@ -7,7 +7,7 @@ import re
 import sys
 import types
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -23,6 +23,7 @@ from .places import MISSING
 from .reads import UNKNOWN, Reads, is_a
 
 _LOOKUPS = {*map(id, (getattr, hasattr, setattr, attrgetter, object.__getattribute__))}
+_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _BETWEEN_WORDS = re.compile(r"%\w|{.*?}|\.")
 
 
@@ -121,6 +122,22 @@ def _use_held(reads: Reads, holder: Any, name: str, reach: Reach) -> None:
         reach.values.append((value, name))
 
 
+def _yet_to_read(reads: Reads, items: list[Any], attributes: set[str]) -> Iterator[Any]:
+    """A comprehension's line runs for each of a model's parameters, and leads to them all.
+
+    Unless a tensor has such an attribute of its own, a second reading notes nothing new.
+    """
+    done = reads.loosely_read[frozenset(attributes), reads.late is None]
+    for item in items:
+        is_usual = type(item) in _TENSORS and attributes.isdisjoint(vars(item))
+        if is_usual and "__dict__" not in attributes:
+            key = id(item) if reads.is_lasting(item) else type(item)
+            if key in done:
+                continue
+            done.add(key)
+        yield item
+
+
 def read_loosely(
     reads: Reads, value: Any, name: str, attributes: set[str], depth: int = 3
 ) -> list[tuple[Any, str]]:
@@ -132,7 +149,8 @@ def read_loosely(
     if is_a(value, (dict, list, tuple, deque)) and len(value) <= 1000:
         if any(hasattr(type(value), key) for key in attributes):
             reads.contents(value, name)
-        for item in list(dict.values(value) if is_a(value, dict) else value):
+        items = list(dict.values(value) if is_a(value, dict) else value)
+        for item in _yet_to_read(reads, items, attributes) if depth > 1 else ():
             found += read_loosely(reads, item, f"an item of {name}", attributes, depth - 1)
     if "__match_args__" in attributes:
         attributes = attributes | set(getattr(type(value), "__match_args__", ()))
