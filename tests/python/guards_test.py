@@ -18,6 +18,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.flop_counter import FlopCounterMode
 
 import stepgraph
+from stepgraph._runtime.state import walk
 
 
 @pytest.mark.parametrize("way", [v for k, v in vars(readers).items() if k.startswith("reading_")])
@@ -234,6 +235,45 @@ def test_a_square_tensor_that_is_transposed_in_place_is_followed():
         if i == 5:
             weights.t_()
         torch.testing.assert_close(step(batch(i)), batch(i) @ weights)
+
+
+@pytest.mark.parametrize("shape", [(6, 8), (4, 6), (48,)])
+def test_a_tensor_that_is_reshaped_where_it_lies_is_followed(shape):
+    weights = batch(0)
+    step = stepgraph.Step(lambda: weights.sum(0))
+    for i in range(14):
+        if i == 7:
+            weights.resize_(shape)
+        torch.testing.assert_close(step(), weights.sum(0))
+    assert step.report().captures == 2
+
+
+def test_a_gradient_that_is_given_other_memory_is_followed():
+    def scenario(wrap):
+        model = network()
+        step = wrap(lambda x: model(x).sum().backward())
+        for i in range(14):
+            if i == 10:
+                model[0].bias.grad.data = torch.ones_like(model[0].bias)
+            step(batch(i))
+        return [parameter.grad for parameter in model.parameters()]
+
+    matches_eager(scenario)
+
+
+def test_a_comprehension_reads_each_tensor_once_and_misses_none():
+    def lookups(count):
+        tensors = [batch(0) for _ in range(count)]
+        tensors[-1].scale = 1
+        step = stepgraph.Step(lambda: sum([t.sum() * getattr(t, "scale", 0) for t in tensors]))
+        with mock.patch.object(walk, "read_attribute", wraps=walk.read_attribute) as lookup:
+            for _ in range(6):
+                step()
+        tensors[-1].scale = 2
+        torch.testing.assert_close(step(), batch(0).sum() * 2)
+        return lookup.call_count
+
+    assert lookups(40) < 2.5 * lookups(20)
 
 
 def test_two_steps_may_freeze_and_thaw_one_model():

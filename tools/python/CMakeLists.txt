@@ -18,7 +18,7 @@ if(Python_FOUND)
   find_package(nanobind CONFIG QUIET)
 endif()
 if(nanobind_FOUND)
-  nanobind_add_module(stepgraph-core NB_SUPPRESS_WARNINGS census.cpp core.cpp)
+  nanobind_add_module(stepgraph-core NB_SUPPRESS_WARNINGS census.cpp core.cpp entries.cpp)
   stepgraph_configure_target(stepgraph-core)
   set_target_properties(stepgraph-core PROPERTIES
     OUTPUT_NAME stepgraph-core-cu${CUDAToolkit_VERSION_MAJOR})

@@ -11,6 +11,7 @@
 
 #include "census.hpp"
 #include "cuda/handles.hpp"
+#include "entries.hpp"
 #include "rules/report/report.hpp"
 #include "step/mode.hpp"
 #include "step/phase.hpp"
@@ -211,6 +212,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // Steps live in globals until the interpreter ends.
   bind_phases(module);
   python::bind_census(module);
+  python::bind_entries(module);
   module.def("render", render);
   module.def("user_frames", [](const Frames& frames) { return to_stack(frames)->user_frames(); });
   module.def("make_stream", make_stream);

@@ -2,8 +2,10 @@
 
 import operator
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import repeat
 from types import BuiltinMethodType, CellType, MethodType
 from typing import Any
 
@@ -88,6 +90,14 @@ class Place:
     def holds(self, expected: Any) -> bool:
         now = self.read()
         return bool(now == expected) if self.is_probe else are_same(now, expected)
+
+
+def reader_of(places: list[Place]) -> Callable[[], Iterator[Any]]:
+    """Returns a function that reads them all. For attributes it runs no Python code for each."""
+    if any(place.getter is not getattr or isinstance(place.owner, CellType) for place in places):
+        return partial(map, Place.read, places)
+    owners, keys = [place.owner for place in places], [place.key for place in places]
+    return partial(map, getattr, owners, keys, repeat(MISSING))
 
 
 def is_flag(place: Place) -> bool:

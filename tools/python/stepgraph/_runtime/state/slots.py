@@ -6,10 +6,11 @@ A replay binds the place to its home, and first gives any other holder of the ol
 
 import sys
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from operator import attrgetter, is_
 from typing import Any
 
 import torch
@@ -17,10 +18,11 @@ from torch import Tensor
 
 from ..shards import local_gradient
 from ..tensors import blank_like, form_of, ordinary_tensors, storage_key
-from .places import MISSING, Place, are_same
+from .places import MISSING, Place, are_same, reader_of
 
 _homes: "weakref.WeakValueDictionary[Hashable, Home]" = weakref.WeakValueDictionary()
 _places_with_homes: "weakref.WeakValueDictionary[Hashable, Home]" = weakref.WeakValueDictionary()
+_tensor_of = attrgetter("tensor")
 
 
 def is_gradient(place: Place) -> bool:
@@ -50,7 +52,7 @@ class Home:
         with ordinary_tensors():
             self.memory = tensor.detach()
         self._storage = tensor.untyped_storage()
-        self._address = tensor.data_ptr()
+        self.address = tensor.data_ptr()
         self.is_lost = False
         """A view of it is held elsewhere, so the graphs that write it must go."""
         self.hands_out_copies = False
@@ -77,7 +79,7 @@ class Home:
         return Home(place, tensor if takes else blank_like(tensor)).register()
 
     def holds(self, value: Any) -> bool:
-        return value is self.tensor and value.data_ptr() == self._address
+        return value is self.tensor and value.data_ptr() == self.address
 
     def references(self) -> int:
         return sys.getrefcount(self.tensor) + int(self.tensor._use_count())  # type: ignore[attr-defined]
@@ -87,7 +89,7 @@ class Home:
 
         `binding` is what the place adds to `references`, if it is bound to this home.
         """
-        is_moved = self.tensor.data_ptr() != self._address
+        is_moved = self.tensor.data_ptr() != self.address
         is_held = not is_moved and self.references() != _references(None) + binding
         if is_held or is_moved:
             with ordinary_tensors():
@@ -157,6 +159,25 @@ class Slot:
         return isinstance(value, Tensor) and form_of(value) == self.form
 
 
+def _are_bound(slots: list[Slot], homes: list[Home]) -> Callable[[], bool]:
+    """Returns a quick test of whether each place has its home's tensor."""
+    read = reader_of([slot.place for slot in slots])
+    return lambda: all(map(is_, read(), map(_tensor_of, homes)))
+
+
+def quick_fit(slots: list[Slot]) -> Callable[[], bool]:
+    """Returns a quick test that passes only if they all fit."""
+    housed = [slot for slot in slots if slot.usual is not None]
+    others = [slot for slot in slots if slot.usual is None]
+    homes = [slot.usual for slot in housed if slot.usual is not None]
+    addresses, are_bound = [home.address for home in homes], _are_bound(housed, homes)
+    return lambda: (
+        are_bound()
+        and list(map(Tensor.data_ptr, map(_tensor_of, homes))) == addresses
+        and all(map(Slot.fits, others))
+    )
+
+
 class Slots:
     """Does a replay's work on them."""
 
@@ -167,13 +188,18 @@ class Slots:
         self._storages = [storage_key(home.memory) for home in self._homes]
         self._are_sharded = any(slot.place.getter is local_gradient for slot in slots)
         self._when_vacant: Any = None
+        self._read = reader_of([slot.place for slot in slots])
+        self._rebound = [slot for slot in slots if slot.exit is not None]
+        self._exits = [slot.exit for slot in slots if slot.exit is not None]
+        self._are_at_exits = _are_bound(self._rebound, self._exits)
+        self._plain = [s for s in slots if s.exit is None and s.last is not UNCHANGED]
 
     def _occupancy(self) -> Any:
         """All that `_vacate_each` depends on, which is cheaper to compare than to act on."""
         tensors = [home.tensor for home in self._homes if not home.is_lost]
         facts = id, Tensor.data_ptr, sys.getrefcount, Tensor._use_count  # type: ignore[attr-defined]
         return (
-            [id(slot.place.read()) for slot in self.all],
+            list(map(id, self._read())),
             [list(map(fact, tensors)) for fact in facts],
             list(map(torch._C._storage_Use_Count, self._storages)),
         )
@@ -217,14 +243,15 @@ class Slots:
         return returned
 
     def bind(self) -> None:
-        for slot in self.all:
-            if slot.exit is None:
-                if slot.last is not UNCHANGED:
-                    slot.place.write(slot.last)
-            elif slot.exit.hands_out_copies:
-                slot.place.write(slot.exit.memory.clone())
-            elif slot.place.read() is not slot.exit.tensor:
-                slot.place.write(slot.exit.tensor)
+        for slot in self._plain:
+            slot.place.write(slot.last)
+        if self._are_at_exits() and not any(map(attrgetter("hands_out_copies"), self._exits)):
+            return
+        for slot, home in zip(self._rebound, self._exits, strict=True):
+            if home.hands_out_copies:
+                slot.place.write(home.memory.clone())
+            elif slot.place.read() is not home.tensor:
+                slot.place.write(home.tensor)
 
 
 def slot_for(place: Place, first: Any) -> Slot:
