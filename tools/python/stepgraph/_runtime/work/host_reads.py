@@ -35,6 +35,12 @@ def has_shape_from_values(operator: Any, args: Any, kwargs: dict[str, Any]) -> b
     return torch.Tag.dynamic_output_shape in operator.tags
 
 
+def may_wait(operator: Any) -> bool:
+    """False if `returns_value` and `has_shape_from_values` are false for all arguments."""
+    by_arguments = operator.overloadpacket in (aten.index, *PUTS, aten.repeat_interleave)
+    return by_arguments or returns_value(operator) or has_shape_from_values(operator, (), {})
+
+
 def read_of_value(what: str) -> Finding:
     frames = here()
     fix = (

@@ -1,7 +1,7 @@
 """Sees every operator of a run: logs it, stops it if a graph cannot hold it, or repairs it."""
 
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,31 +18,12 @@ from . import host_reads
 from .host_work import HostWork
 from .host_writes import HostWrites, changed_on_host
 from .log import Operation, frozen
+from .schemas import Schema, schema_of
 
 aten = torch.ops.aten
 # These take host tensors by copying them to the device.
 _UPLOADING = (aten._to_copy, aten.copy_, aten.index, *host_reads.PUTS)
-# In inference mode these arrive whole, and would hide a copy or a read.
-_COMPOSITE = (aten.to, aten.type_as, aten.item, aten.is_nonzero, aten.one_hot)
-_COMPOSITE_OVERLOADS = (aten.repeat_interleave.self_int,)
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
-
-
-@cache
-def _parameters(operator: Any) -> tuple[list[str], set[str]]:
-    """The names of all, and of those that it writes."""
-    arguments = operator._schema.arguments
-    written = {a.name for a in arguments if a.alias_info is not None and a.alias_info.is_write}
-    names = [argument.name for argument in arguments]
-    # Collectives and batch norms do not declare theirs.
-    written |= set(names) if operator.namespace == "c10d" else {"running_mean", "running_var"}
-    return names, written
-
-
-def _named(names: list[str], args: Any, kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in (*zip(names, args, strict=False), *kwargs.items()):
-        for item in value if isinstance(value, (list, tuple)) else (value,):
-            yield from ((name, x) for x in (item if isinstance(item, list) else (item,)))
 
 
 def _replace(value: Any, convert: Callable[[Tensor], Tensor]) -> Any:
@@ -129,35 +110,40 @@ class Operators(TorchDispatchMode):
         is_fake = torch._C._get_dispatch_mode(_FAKE) is not None  # DTensor works out shapes so.
         if is_fake or not isinstance(operator, torch._ops.OpOverload):
             return operator(*args, **kwargs)
-        if any(hasattr(kind, "__tensor_flatten__") for kind in types):
+        if types and any(hasattr(kind, "__tensor_flatten__") for kind in types):
             return NotImplemented  # The subclass goes first, and its own operators come here.
-        if operator.overloadpacket in _COMPOSITE or operator in _COMPOSITE_OVERLOADS:
+        schema = schema_of(operator)
+        if schema.is_composite:
             with self:
                 key = torch._C.DispatchKey.CompositeImplicitAutograd
                 return operator._op_dk(key, *args, **kwargs)
-        names, written_names = _parameters(operator)
-        arguments = list(_named(names, args, kwargs))
-        tensors = [value for _, value in arguments if isinstance(value, Tensor)]
-        written = [v for name, v in arguments if name in written_names and isinstance(v, Tensor)]
-        self._see(operator, arguments, tensors, written)
+        arguments = schema.arguments(args, kwargs)
+        named = [(name, value) for name, value in arguments if isinstance(value, Tensor)]
+        tensors = [tensor for _, tensor in named]
+        written = [tensor for name, tensor in named if name in schema.written]
+        self._see(schema, arguments, tensors, written)
         if (group := group_of(operator, arguments)) is not None:
             self._collective(operator, group, tensors)
-        target = kwargs.get("device")
-        kinds = {tensor.device.type for tensor in tensors} | {target.type if target else "cpu"}
-        if self._device.device.type not in kinds or not (tensors or target):
-            return self._on_host(operator, args, kwargs, tensors, written)
-        self._check(operator, args, kwargs, tensors, written)
-        if operator is not aten.detach.default:  # Autograd calls it, or not, by reference counts.
-            self.note(operator.overloadpacket.__name__, arguments)
-        if any(tensor.device != self._device.device for tensor in tensors):
+        device, target = self._device.device, kwargs.get("device")
+        sources = {tensor.device for tensor in tensors}
+        stays_here = sources == {device} and target in (None, device)
+        if not stays_here:
+            kinds = {source.type for source in sources} | {target.type if target else "cpu"}
+            if device.type not in kinds or not (tensors or target):
+                return self._on_host(operator, args, kwargs, tensors, written)
+        if schema.may_wait or not stays_here:
+            self._check(operator, args, kwargs, tensors, written)
+        if schema.is_logged:
+            self.note(schema.name, arguments)
+        if not sources <= {device}:
             args = _replace(args, partial(self._to_device, operator, args))
         result = operator(*args, **kwargs)
         if isinstance(result, (tuple, list)):  # Attention returns its seed on the host, for one.
-            on_host = [t for t in tensors_of(result) if t.device != self._device.device]
+            on_host = [t for t in tensors_of(result) if t.device != device]
             self._made_by_device.update((storage_key(tensor), tensor) for tensor in on_host)
         return result
 
-    def _see(self, operator: Any, arguments: Any, tensors: Any, written: Any) -> None:
+    def _see(self, schema: Schema, arguments: Any, tensors: Any, written: Any) -> None:
         self.used.update(map(storage_key, tensors))
         self.written.update(map(storage_key, written))
         if self.lent and not self.lent.keys().isdisjoint(map(storage_key, tensors)):
@@ -174,9 +160,7 @@ class Operators(TorchDispatchMode):
             if node is not None and not hasattr(node, "variable"):
                 self._nodes_run.add(node._sequence_nr())
             for tensor in tensors:
-                self._reads.see(
-                    tensor, f"a tensor that {operator.overloadpacket.__name__} is given"
-                )
+                self._reads.see(tensor, f"a tensor that {schema.name} is given")
 
     def _refuse(self, finding: Finding) -> None:
         self.findings.append(finding)
