@@ -19,6 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import stepgraph
 from stepgraph._runtime.state import walk
+from stepgraph._runtime.state.reads import Reads
 
 
 @pytest.mark.parametrize("way", [v for k, v in vars(readers).items() if k.startswith("reading_")])
@@ -274,6 +275,27 @@ def test_a_comprehension_reads_each_tensor_once_and_misses_none():
         return lookup.call_count
 
     assert lookups(40) < 2.5 * lookups(20)
+
+
+def test_a_loop_after_a_host_part_walks_its_dict_once():
+    def notes(count):
+        scales, part = dict.fromkeys(range(count), 1), stepgraph.eager(lambda: None)
+
+        def body(x):
+            part()
+            for scale in scales.values():
+                x = x * scale
+            return x
+
+        step = stepgraph.Step(body)
+        with mock.patch.object(Reads, "note", autospec=True, side_effect=Reads.note) as note:
+            for _ in range(6):
+                step(batch(0))
+        scales[count - 1] = 2
+        assert torch.equal(step(batch(0)), batch(0) * 2)
+        return note.call_count
+
+    assert notes(40) < 2.5 * notes(20)
 
 
 def test_two_steps_may_freeze_and_thaw_one_model():

@@ -73,6 +73,7 @@ class Reads:
             self.census.set(tensor, False)
         self._device = device
         self._walked: set[int] = set()
+        self._walked_late: set[int] = set()
         self._with_code: set[int] = set()
         self._trained: set[int] = set()
         self._undo = Undo()
@@ -233,10 +234,12 @@ class Reads:
             for item in value[:_MOST_ITEMS]:
                 self.see(item, f"an item of {name}")
             return
-        if not self.is_lasting(value) or (id(value) in self._walked and self.late is None):
+        walked = self._walked if self.late is None else self._walked_late
+        if not self.is_lasting(value) or id(value) in walked:
             return
         is_new = id(value) not in self._walked
         self._walked.add(id(value))
+        walked.add(id(value))
         if is_a(value, BUFFERS):
             if (value if is_a(value, numpy.ndarray) else memoryview(value)).nbytes <= _MOST_BYTES:
                 self.probe(_bytes, value, f"the contents of {name}")
