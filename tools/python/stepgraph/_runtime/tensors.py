@@ -6,6 +6,9 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+"""The classes that add no behaviour of their own."""
+
 
 def storage_key(tensor: Tensor) -> int:
     """Tells storages apart while they live."""

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ..._native import core
 from ..nesting import is_plain
+from ..tensors import PLAIN_TENSORS
 from .places import MISSING, Place, is_flag
 from .slots import Slot, quick_fit
 
@@ -39,7 +40,7 @@ class _Column:
         self._is_untouched = self._quick_check()
 
     def _quick_check(self) -> Callable[[], bool]:
-        """It runs no Python code for each place. If it passes, they all hold."""
+        """If it passes, they all hold."""
         getter, expected = self._places[0].getter, self._expected
         owners, keys = [p.owner for p in self._places], [p.key for p in self._places]
         if getter is Slot.fits:
@@ -66,7 +67,7 @@ class _Column:
 def _is_of_form(place: Place) -> bool:
     """Whether it is a fact of which PyTorch's TensorGuards sees every change."""
     owner, is_fact = place.owner, is_flag(place) or place.getter in (Tensor.size, Tensor.stride)
-    is_ordinary = is_fact and type(owner) in (Tensor, torch.nn.Parameter)
+    is_ordinary = is_fact and type(owner) in PLAIN_TENSORS
     return is_ordinary and owner.layout is torch.strided and not owner.is_nested
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from ..nesting import is_plain
+from ..tensors import PLAIN_TENSORS
 from .attributes import instance_dict, read_attribute
 from .bytecode import Line, Path
 from .holders import behind_proxy, held_by
@@ -23,7 +24,6 @@ from .places import MISSING
 from .reads import UNKNOWN, Reads, is_a
 
 _LOOKUPS = {*map(id, (getattr, hasattr, setattr, attrgetter, object.__getattribute__))}
-_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _BETWEEN_WORDS = re.compile(r"%\w|{.*?}|\.")
 
 
@@ -129,7 +129,7 @@ def _yet_to_read(reads: Reads, items: list[Any], attributes: set[str]) -> Iterat
     """
     done = reads.loosely_read[frozenset(attributes), reads.late is None]
     for item in items:
-        is_usual = type(item) in _TENSORS and attributes.isdisjoint(vars(item))
+        is_usual = type(item) in PLAIN_TENSORS and attributes.isdisjoint(vars(item))
         if is_usual and "__dict__" not in attributes:
             key = id(item) if reads.is_lasting(item) else type(item)
             if key in done:

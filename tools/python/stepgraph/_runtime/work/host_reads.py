@@ -9,6 +9,7 @@ from ..findings import TORCH, Finding, here
 
 aten = torch.ops.aten
 PUTS = (aten.index_put, aten.index_put_, aten._index_put_impl_)
+_BY_ARGUMENTS = (aten.index, *PUTS, aten.repeat_interleave)
 
 
 def _masks(indices: Any) -> list[Tensor]:
@@ -28,16 +29,16 @@ def returns_value(operator: Any) -> bool:
 
 
 def has_shape_from_values(operator: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-    if operator.overloadpacket in (aten.index, *PUTS):
-        return bool(_masks(args[1])) and not is_masked_fill(operator, args)
+    if operator.overloadpacket not in _BY_ARGUMENTS:
+        return torch.Tag.dynamic_output_shape in operator.tags
     if operator.overloadpacket is aten.repeat_interleave:
         return kwargs.get("output_size") is None
-    return torch.Tag.dynamic_output_shape in operator.tags
+    return bool(_masks(args[1])) and not is_masked_fill(operator, args)
 
 
 def may_wait(operator: Any) -> bool:
     """False if `returns_value` and `has_shape_from_values` are false for all arguments."""
-    by_arguments = operator.overloadpacket in (aten.index, *PUTS, aten.repeat_interleave)
+    by_arguments = operator.overloadpacket in _BY_ARGUMENTS
     return by_arguments or returns_value(operator) or has_shape_from_values(operator, (), {})
 
 
