@@ -190,6 +190,7 @@ void ProcessChecker::judge_eager(OpenStep& open) {
   if (step.calls.size() >= most_calls_in_step) ++counts_.oversized;
 
   follow_streams(step, cuda_state_);
+  set_closures_apart(step);
   mark_guarded_reads(step);
   Findings found;
   if (index >= settings_.skip_steps) {
@@ -221,6 +222,7 @@ void ProcessChecker::judge_capture(TracedStep& step, const Event& end) {
   ++counts_.captures;
   if (step.calls.size() >= most_calls_in_step) ++counts_.oversized;
   follow_streams(step, cuda_state_);
+  set_closures_apart(step);
   Findings found;
   check(step, found);
   if (settings_.same_body && !step.failed) check_lost_events(step, found);

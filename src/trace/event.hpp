@@ -107,6 +107,8 @@ constexpr std::uint32_t followed = 64;  ///< A copy whose pageable memory will g
 constexpr std::uint32_t timed = 128;    ///< A host_write that came after the operation before it.
 /// An optimizer that is not capturable, or a generator that a capture does not register by itself.
 constexpr std::uint32_t unprepared = 256;
+/// A step_begin that the checker makes, after work outside the training loop. It is never saved.
+constexpr std::uint32_t opens_epoch = 512;
 }  // namespace flag
 
 /// Event::stream is a CUstream, one of these, or `per_thread_stream | thread`.

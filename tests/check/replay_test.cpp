@@ -165,7 +165,11 @@ TEST_CASE("an optimizer's setting that changes after the capture is named") {
   Event later = about(Kind::optimizer_settings, 3);
   later.text = "AdamW 0.lr=0.05 0.betas=0.8,0.99 0.eps=1e-08";
   Run run;
-  run.capture(1, {begin, launch("k", {}), event(Kind::optimizer_end)});
+  const auto update = [](double rate) {
+    return launch("_Z1kPfd", {buffer, std::bit_cast<std::uint64_t>(rate)}, 7);
+  };
+  run.add({update(0.3), update(0.2)});
+  run.capture(1, {begin, update(0.1), event(Kind::optimizer_end)});
   run.add({replay(1), later, replay(1)});
   const auto findings = run.judge.finish().findings;
   REQUIRE(findings.size() == 2);
@@ -184,6 +188,19 @@ TEST_CASE("pageable memory must outlive the graph, and a result must be waited f
   if (is_freed) run.add({at_address(Kind::host_free, 0x5500)});
   run.add({replay(1), event(waits ? Kind::synchronize : Kind::other), replay(1)});
   CHECK(run.verdict() == (is_freed || !waits ? "error pageable-copy:7" : ""));
+}
+
+TEST_CASE("what is written where a dead source lay is no second finding") {
+  Event upload = at_address(Kind::copy, buffer, 4, 7);
+  upload.source = 0x5500;
+  upload.source_memory = trace::Memory::pageable;
+  upload.flags = trace::flag::followed;
+  const bool is_dead = GENERATE(false, true);
+  Run run;
+  run.capture(1, {upload});
+  if (is_dead) run.add({at_address(Kind::host_free, 0x5500)});
+  run.add({replay(1), at_address(Kind::host_write, 0x5500, 4)});
+  CHECK(run.verdict() == (is_dead ? "error pageable-copy:7" : "error host-buffer:7"));
 }
 
 TEST_CASE("a graph outlives neither its module nor its pages' contents") {

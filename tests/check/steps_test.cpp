@@ -75,6 +75,68 @@ TEST_CASE("a function that the loop calls is a step as a whole, with all its opt
   CHECK(report.processes.at(0).steps == 8);
 }
 
+TEST_CASE("a draw or a guard before a step's first work belongs to the step") {
+  const auto in_step = [](std::uint32_t line) {
+    return below(in_main(20), {{"train.py", "step", line}});
+  };
+  Event guard = from(about(Kind::guard, std::uint64_t{2} << 32 | 2), in_step(2));
+  guard.value = 1;
+  const bool is_guarded = GENERATE(false, true);
+  Run run;
+  for (int i = 0; i < 6; ++i) {
+    if (is_guarded) run.add({guard, from(event(Kind::synchronize), in_step(2))});
+    if (!is_guarded) run.add({from(event(Kind::random_draw), in_step(2), trace::flag::unprepared)});
+    run.add({from(launch("noise", {}), in_step(2))});
+    run.add(training(in_main(20), {"train.py", "step", 3}));
+  }
+  CHECK(run.verdict() == (is_guarded ? "" : "error frozen-value:2"));
+}
+
+TEST_CASE("a library's reset is a note in an epoch's first step, and an error in any other") {
+  const auto [file, when, verdict] = GENERATE(table<std::string, int, std::string>({
+      {"/torch/site-packages/metrics.py", 0, "note changing-work:4"},
+      {"/site-packages/metrics.py", 2, "error changing-work:4"},
+      {"train.py", 0, "error changing-work:9"},
+  }));
+  const Places epoch = below(in_main(20), {{"train.py", "epoch", 2}});
+  Run run;
+  for (int i = 0; i < 12; ++i) {
+    if (i % 4 == 0) run.add({from(launch("evaluate", {}), in_main(19))});
+    std::vector calls = training(epoch, {"train.py", "step", 3});
+    calls[2].value = 3;
+    const Places reset = below(epoch, {{"train.py", "step", 4}, {file, "reset", 9}});
+    if (i % 4 == when) calls.insert(calls.begin() + 1, from(launch("_Z4fillPf", {buffer}), reset));
+    run.add(calls);
+  }
+  CHECK(run.verdict() == verdict);
+}
+
+TEST_CASE("a short batch inside an optimizer's closure is one finding") {
+  Run run;
+  for (std::uint64_t i = 0; i < 9; ++i) {
+    std::vector calls{about(Kind::optimizer_begin, 1)};
+    for (std::uint32_t line = 3; line < 8; ++line) {
+      calls.push_back(from(launch("_Z1kl", {i == 6 ? 96U : 128U}), in_main(line)));
+      calls.back().grid = {i == 6 ? 3U : 4U, 1, 1};
+    }
+    calls.insert(calls.end(), {training({}, {"train.py", "main", 7})[1],
+                               from(launch("_Z1kl", {i}), in_main(9)), event(Kind::optimizer_end)});
+    run.step(calls);
+  }
+  CHECK(run.verdict() == "error frozen-value:3, error frozen-value:9");
+}
+
+TEST_CASE("an occasional read is a wait, and no change of work besides") {
+  Event download = at_address(Kind::copy, 0x5500, 4, 7);
+  download.memory = trace::Memory::pinned;
+  Run run;
+  for (int i = 0; i < 8; ++i) {
+    run.step(i == 5 ? std::vector{launch("k", {}), download, event(Kind::synchronize, 7)}
+                    : std::vector{launch("k", {})});
+  }
+  CHECK(run.verdict() == "error host-sync:7");
+}
+
 TEST_CASE("a second training loop is not compared with the first") {
   Run run;
   for (const std::uint32_t line : {2, 12}) {

@@ -119,6 +119,8 @@ void check_changing_address(const Slot& slot, Scrutiny scrutiny, Findings& findi
     // What stands in an unused slot of a struct changes along with the garbage around it.
     const auto word = slot.words.find(offset);
     if (!pointer || (word != slot.words.end() && word->second.held_other)) continue;
+    // The result of another graph stays put, as a forward pass's does for its backward pass.
+    if (scrutiny == Scrutiny::capture && pointer->buffer().born_in_capture) continue;
     const bool sure = moves.lasting > 0 ||
                       (moves.carried >= threshold::carried_moves && moves.unclear == 0) ||
                       advances_evenly(moves.addresses, pointer->allocation);

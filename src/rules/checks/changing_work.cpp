@@ -35,6 +35,13 @@ const trace::StackFrame* branch_of(const Call& call,
 
 bool is_waived(const Call& call, Rule rule) { return (call.allowed & bit(rule)) != 0; }
 
+/// Trainers start their running totals afresh inside an epoch's first step, as at first use.
+bool is_library_reset(const Call& call) {
+  const trace::StackFrame* library = call.stack->library_frame();
+  return library && library->file.find("-packages/torch/") == std::string::npos &&
+         only_sets_a_buffer(call);
+}
+
 /// PyTorch's kernels take the number of elements first, which shows a change within one block.
 bool is_resized(const Call& before, const Call& after) {
   if (before.grid != after.grid || before.block != after.block || before.bytes != after.bytes)
@@ -73,10 +80,19 @@ void check_changing_work(const Comparison& comparison, Findings& findings) {
   };
   // One branch gives one stretch of work, and another in the backward pass.
   for (const auto* calls : {&comparison.added, &comparison.removed}) {
+    const bool opens_epoch =
+        calls == &comparison.added ? comparison.later_opens_epoch : comparison.earlier_opens_epoch;
     std::optional<std::set<std::uint64_t>::iterator> stretch;
     for (const Call* call : *calls) {
       if (is_waived(*call, Rule::changing_work) || (stretch && call->stack->is_in_backward()))
         continue;
+      if (opens_epoch && is_library_reset(*call)) {
+        findings.add(*call, {Rule::changing_work, Level::note,
+                             fmt::format("{} runs only in an epoch's first step", describe(*call)),
+                             "a graph of a later step would leave it out",
+                             "run the first step of each epoch eagerly"});
+        continue;
+      }
       const auto next = numbers.upper_bound(call->number);
       if (std::exchange(stretch, next) == next) continue;
       report(*call, "runs in some steps and not in others",

@@ -53,15 +53,17 @@ void check_dead_pageable(const Graph& graph, const CudaState& cuda_state, Findin
 void check_unawaited_pageable(const Graph& graph, Findings& findings);
 void check_unloaded_module(const Graph& graph, const CudaState& cuda_state, Findings& findings);
 void check_refused_change(const Graph& graph, Findings& findings);
-/// `settings` has the present trace::Kind::optimizer_settings of each optimizer.
-void check_frozen_settings(const Graph& graph,
+/// `settings` has the present trace::Kind::optimizer_settings of each optimizer. Returns whether
+/// any has changed.
+bool check_frozen_settings(const Graph& graph,
                            const std::unordered_map<std::uint64_t, std::string>& settings,
                            Findings& findings);
 void check_empty_graph(const Graph& graph, Findings& findings);
 void check_freed_memory(const Graph& graph, const CudaState& cuda_state, Findings& findings);
 void check_freed_host_buffer(const Graph& graph, const CudaState& cuda_state, Findings& findings);
 /// `write` came while a replay of the graph was not known to have finished.
-void check_rewritten_host_buffer(const Graph& graph, const trace::Event& write, Findings& findings);
+void check_rewritten_host_buffer(const Graph& graph, const trace::Event& write,
+                                 const CudaState& cuda_state, Findings& findings);
 
 // Rules about a call outside any capture.
 void check_refused_launch(const trace::Event& refusal, const Graph* graph, Findings& findings);

@@ -50,10 +50,11 @@ void check_unprepared(const TracedStep& step, Findings& findings) {
   }
 }
 
-void check_frozen_settings(const Graph& graph,
+bool check_frozen_settings(const Graph& graph,
                            const std::unordered_map<std::uint64_t, std::string>& settings,
                            Findings& findings) {
-  if (graph.work->is_self_checking) return;
+  if (graph.work->is_self_checking) return false;
+  bool has_changed = false;
   for (const auto& [begin, has_work] : graph.work->updates) {
     const auto now = settings.find(begin.handle);
     if (!has_work || now == settings.end() || now->second == begin.text) continue;
@@ -64,6 +65,7 @@ void check_frozen_settings(const Graph& graph,
         return !key.empty() && word.starts_with(key) && word != then;
       });
       if (changed == present.end()) continue;
+      has_changed = true;
       const std::size_t first = key.find('.') + 1;
       const std::string name = key.substr(first, key.size() - 1 - first);
       findings.add(
@@ -77,6 +79,7 @@ void check_frozen_settings(const Graph& graph,
                   .subject = trace::hash_bytes(name)});
     }
   }
+  return has_changed;
 }
 
 }  // namespace stepgraph::rules

@@ -91,10 +91,11 @@ void check_freed_host_buffer(const Graph& graph, const CudaState& cuda_state, Fi
   }
 }
 
-void check_rewritten_host_buffer(const Graph& graph, const Event& write, Findings& findings) {
+void check_rewritten_host_buffer(const Graph& graph, const Event& write,
+                                 const CudaState& cuda_state, Findings& findings) {
   if (may_be_own_write(graph.work->nodes, write)) return;
   for (const Node& call : graph.work->nodes) {
-    if (!call.runs || !reads(call, write)) continue;
+    if (!call.runs || !reads(call, write) || cuda_state.is_gone(call.source, call.number)) continue;
     findings.add(call, {Rule::host_buffer, error_if(!graph.patched),
                         "the host rewrites the source of this copy while a replay may be pending",
                         "nothing waited for that replay, so it may copy the new contents",

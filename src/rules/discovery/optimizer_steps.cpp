@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "rules/report/report.hpp"
@@ -14,8 +15,11 @@ namespace {
 using trace::Event;
 using trace::Kind;
 
+/// A draw and a guard go with the work that follows them.
 bool is_work_of(const Event& event, const Event& update) {
-  return (event.is_operation() || event.kind == Kind::synchronize) && event.thread == update.thread;
+  return (event.is_operation() || event.kind == Kind::synchronize ||
+          event.kind == Kind::random_draw || event.kind == Kind::guard) &&
+         event.thread == update.thread;
 }
 
 /// The innermost frame of `update` that is in a loop, among those down to `deepest`.
@@ -87,12 +91,20 @@ std::vector<Event> OptimizerSteps::waits_before(std::size_t start, const Event& 
     const Position here = position_of(held_[i]);
     if (relate(updated, here).shared < loop || here.size() <= loop) continue;
     if (held_[i].stack->passes_file("/torch/nn/modules/")) evaluations.insert(here[loop]->line);
-    if (held_[i].kind == Kind::synchronize) waits.push_back(held_[i]);
+    if (held_[i].kind == Kind::synchronize || held_[i].kind == Kind::guard)
+      waits.push_back(held_[i]);
   }
   std::erase_if(waits, [&](const Event& wait) {
     return evaluations.contains(position_of(wait)[loop]->line);
   });
   return waits;
+}
+
+bool OptimizerSteps::has_left_loop(std::size_t start, const Event& update, std::size_t loop) const {
+  const Position updated = position_of(update);
+  return std::ranges::any_of(held_ | std::views::take(start), [&](const Event& event) {
+    return is_work_of(event, update) && relate(updated, position_of(event)).shared < loop;
+  });
 }
 
 void OptimizerSteps::begin_iteration(const Event& update, ProcessChecker& checker) {
@@ -115,9 +127,10 @@ void OptimizerSteps::begin_iteration(const Event& update, ProcessChecker& checke
   description_ = fmt::format("each step of {}, with the work for it from {}",
                              update.text.substr(0, update.text.find(' ')),
                              describe_place(first.stack->lead()));
+  Event begin;
+  if (has_left_loop(start, update, loop)) begin.flags = trace::flag::opens_epoch;
   pass_on(start, checker);
 
-  Event begin;
   begin.kind = Kind::step_begin;
   begin.thread = update.thread;
   begin.handle = update.handle;

@@ -37,6 +37,7 @@ class OptimizerSteps {
   std::size_t find_forward(const trace::Event& update) const;
   std::vector<trace::Event> waits_before(std::size_t start, const trace::Event& update,
                                          std::size_t loop) const;
+  bool has_left_loop(std::size_t start, const trace::Event& update, std::size_t loop) const;
   void pass_on(std::size_t count, ProcessChecker& checker);
 
   std::deque<trace::Event> held_;

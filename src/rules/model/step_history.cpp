@@ -122,11 +122,20 @@ void note_change(Slot& slot, const Call& later, std::uint32_t key, std::uint64_t
   ++history.changes;
 }
 
-bool only_sets_a_buffer(const Call& call) {
-  return call.kind == Kind::copy || (call.kind == Kind::kernel && call.pointers.size() == 1);
+/// A download that the host at once waits for. A capture fails there or skips it, so the wait says
+/// all.
+bool is_read_by_host(const TracedStep& step, const Call& call) {
+  if (call.kind != Kind::copy || call.memory == trace::Memory::device) return false;
+  const Call* next = &call + 1;
+  return next != step.calls.data() + step.calls.size() && next->kind == Kind::synchronize &&
+         next->stream == call.stream && next->stack->origin() == call.stack->origin();
 }
 
 }  // namespace
+
+bool only_sets_a_buffer(const Call& call) {
+  return call.kind == Kind::copy || (call.kind == Kind::kernel && call.pointers.size() == 1);
+}
 
 void note_changes(Slot& slot, const Call& later, Phase phase) {
   const Call& earlier = slot.latest;
@@ -166,7 +175,8 @@ bool StepHistory::add(const TracedStep& step, Phase phase, Findings& findings) {
   for (const Call& call : step.calls) {
     const bool belongs =
         (call.inside || (call.own_thread && !call.relaxed)) && !is_completion_callback(step, call);
-    if (call.is_operation() && belongs && !call.has(trace::flag::muted))
+    if (call.is_operation() && belongs && !call.has(trace::flag::muted) &&
+        !is_read_by_host(step, call))
       operations.push_back(&call);
   }
   keep_last_visits(operations);
@@ -177,6 +187,8 @@ bool StepHistory::add(const TracedStep& step, Phase phase, Findings& findings) {
   comparison.later_born = step.born;
   comparison.earlier_inputs_born = std::exchange(inputs_born_, step.inputs_born);
   comparison.later_inputs_born = step.inputs_born;
+  comparison.later_opens_epoch = step.begin.has(trace::flag::opens_epoch);
+  comparison.earlier_opens_epoch = std::exchange(opened_epoch_, comparison.later_opens_epoch);
   const bool is_judged = std::exchange(started_, true) && phase == Phase::steady;
   const bool is_reshaped = is_judged && check_reshaped(comparison, findings);
   if (is_judged && !is_reshaped) {

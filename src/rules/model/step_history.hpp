@@ -82,10 +82,15 @@ struct Comparison {
   std::uint64_t later_born = 0;
   std::uint64_t earlier_inputs_born = 0;  ///< As TracedStep::inputs_born.
   std::uint64_t later_inputs_born = 0;
+  bool earlier_opens_epoch = false;
+  bool later_opens_epoch = false;
 };
 
 /// Adds to the slot's histories whatever differs between its latest call and `later`.
 void note_changes(Slot& slot, const Call& later, Phase phase);
+
+/// A copy, or a kernel that is given one buffer, as a fill is.
+bool only_sets_a_buffer(const Call& call);
 
 /// Equal for launches of one kernel, for copies in one direction, for all memsets, and so on.
 std::uint64_t operation_type(const trace::Event& operation);
@@ -103,6 +108,7 @@ class StepHistory {
   std::vector<Slot> slots_;
   std::uint64_t born_ = 0;
   std::uint64_t inputs_born_ = 0;
+  bool opened_epoch_ = false;
   bool started_ = false;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "rules/thresholds.hpp"
@@ -92,6 +93,14 @@ void follow_streams(TracedStep& step, const CudaState& cuda_state) {
     Call& call = step.calls[i];
     call.own_thread = threads.contains(call.thread);
     call.unjoined = call.inside && call.is_operation() && joined[call.stream] <= i;
+  }
+}
+
+void set_closures_apart(TracedStep& step) {
+  bool in_closure = false;
+  for (Call& call : step.calls | std::views::reverse) {
+    in_closure = call.in_optimizer && (in_closure || call.stack->is_in_backward());
+    if (in_closure) call.in_optimizer = false;
   }
 }
 

@@ -36,6 +36,9 @@ void follow_streams(TracedStep& step, const CudaState& cuda_state);
 /// question whether a capture is open.
 void mark_guarded_reads(TracedStep& step);
 
+/// Clears Call::in_optimizer up to the end of a backward pass that an optimizer's closure runs.
+void set_closures_apart(TracedStep& step);
+
 /// Such as `kernel add(float*)`, `a copy of 64 bytes` or `cuStreamSynchronize`.
 std::string describe(const trace::Event& call);
 

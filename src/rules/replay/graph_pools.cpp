@@ -29,13 +29,6 @@ const Span* overlap(const GraphMemory& memory, const Region& block) {
   return span != memory.spans.end() && span->begin < block.address + block.bytes ? &*span : nullptr;
 }
 
-/// A closure's forward and backward passes run inside the optimizer's step.
-bool is_in_closure(const Call& call, const Work& work) {
-  return std::ranges::any_of(work.nodes, [&](const Node& later) {
-    return later.number >= call.number && later.in_optimizer && later.stack->is_in_backward();
-  });
-}
-
 /// Autograd adds a new gradient to `.grad`, and finds both in one place.
 bool adds_gradient_to_itself(const Call& call) {
   const auto& frames = call.stack->frames();
@@ -78,8 +71,7 @@ void GraphPools::add_capture(Work& work, std::uint64_t born, const CudaState& cu
       result->block = block;
       result->first_use = node;
       result->first_access = access;
-      result->is_optimizer_state =
-          node.in_optimizer && access == Access::write && !is_in_closure(node, work);
+      result->is_optimizer_state = node.in_optimizer && access == Access::write;
       result->maker = memory;
       memory->results.push_back(result);
       results_.insert({block.address, block.bytes, std::move(result)});

@@ -51,7 +51,7 @@ void Replays::launch(Graph& graph, const Call& call, const CudaState& cuda_state
   has_unknown_patches_ |= graph.patched;
   check_lifetimes(graph, cuda_state, findings);
   check_refused_change(graph, findings);
-  check_frozen_settings(graph, settings_, findings);
+  const bool has_frozen_setting = check_frozen_settings(graph, settings_, findings);
   if (!timeline_.is_done({graph.last_stream, graph.last_launch}))
     check_unawaited_pageable(graph, findings);
   inputs_.check_rebound(graph, cuda_state, findings);
@@ -65,18 +65,21 @@ void Replays::launch(Graph& graph, const Call& call, const CudaState& cuda_state
   for (const Node& node : graph.work->nodes) {
     if (!node.runs || node.if_stale.empty() || stale_.contains(warm_up_key(node))) continue;
     for (Finding finding : node.if_stale) {
+      // The setting's name says more than the argument that carries it.
+      if (has_frozen_setting && node.in_optimizer && finding.rule == Rule::frozen_value) continue;
       if (graph.patched) finding.level = Level::note;
       stale_.insert({warm_up_key(node), {std::move(finding), node.source}});
     }
   }
 }
 
-void Replays::follow_host_write(const Call& write, Findings& findings) {
+void Replays::follow_host_write(const Call& write, const CudaState& cuda_state,
+                                Findings& findings) {
   if (const auto known = refilled_at_.find(write.address); known != refilled_at_.end())
     known->second = write.number;
   for (const auto& [handle, graph] : graphs_.all()) {
     if (!timeline_.is_done({graph.last_stream, graph.last_launch}))
-      check_rewritten_host_buffer(graph, write, findings);
+      check_rewritten_host_buffer(graph, write, cuda_state, findings);
   }
 }
 
@@ -115,7 +118,7 @@ void Replays::apply(const Call& call, bool capture_open, const CudaState& cuda_s
   } else if (call.kind == Kind::graph_derive && call.result == 0) {
     if (const Graph* graph = graphs_.find(call.handle)) inputs_.add_graph(*graph->work);
   } else if (call.kind == Kind::host_write) {
-    follow_host_write(call, findings);
+    follow_host_write(call, cuda_state, findings);
   } else if (call.kind == Kind::optimizer_begin || call.kind == Kind::optimizer_settings) {
     settings_[call.handle] = call.text;
   } else if (call.kind == Kind::range_end || trace::ends_communicator(call)) {

@@ -40,7 +40,7 @@ class Replays {
   };
 
   void launch(Graph& graph, const Call& call, const CudaState& cuda_state, Findings& findings);
-  void follow_host_write(const Call& write, Findings& findings);
+  void follow_host_write(const Call& write, const CudaState& cuda_state, Findings& findings);
   void follow_communicator(const Call& range);
 
   bool keeps_warm_up_;

@@ -88,7 +88,7 @@ def shared_pool():
 
 
 def unfinished_reader():
-    graph, result = captured(x.exp)  # expect: pool-aliasing
+    graph, result = captured(lambda: x.exp() * 2)  # expect: pool-aliasing
     side, main = torch.cuda.Stream(), torch.cuda.current_stream()
     for _ in range(3):
         graph.replay()
@@ -101,7 +101,7 @@ def unfinished_reader():
 
 
 def read_before_replay():
-    graph, result = captured(x.tanh)  # expect: stale-input
+    graph, result = captured(lambda: x.tanh() * 2)  # expect: stale-input
     if not faulty:
         graph.replay()
     kept.append(result.cpu())
