@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <cstdlib>
 
 #include "library/kernels.hpp"
@@ -103,6 +105,12 @@ TEST_CASE("an audit finds the user's memory freed under the graph") {
   sg::Step step{gpu, [&](sg::Frame& f) { raw_add(static_cast<float*>(memory), 1, f.stream()); }};
   run(step, 5);
   cudaFree(memory);
+  // The host's next mapping may land there, or just below.
+  constexpr std::ptrdiff_t page = 4096;
+  const std::ptrdiff_t offset = GENERATE_COPY(0 * page, -page, page);
+  void* mapped = mmap(static_cast<char*>(memory) + offset, page, PROT_READ,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+  const std::shared_ptr<void> unmap{mapped, [](void* at) { munmap(at, page); }};
   CHECK(thrown<sg::HazardError>([&] { step.audit(); }).hazards().at(0).rule == "freed-memory");
   CHECK_THROWS_AS(step.run(), sg::HazardError);
 }

@@ -33,11 +33,14 @@ add_python_test("python: the Step's optimizers, host work and trainers, on the C
 foreach(topic cuda data guards host_parts optimizers refusals trainers)
   add_python_test("python: the Step's ${topic}, on a GPU" gpu
                   python_test.py step_on_gpu ${build} ${step_tests}/${topic}_test.py)
+  set_tests_properties("python: the Step's ${topic}, on a GPU" PROPERTIES COST 60)
 endforeach()
 add_python_test("python: the Step's two ranks, on the CPU" host
                 python_test.py ranks_on_cpu ${build} ${step_tests}/ranks_test.py)
 add_python_test("python: the Step's two ranks, on a GPU" gpu
                 python_test.py ranks_on_gpu ${build} ${step_tests}/ranks_test.py)
+# The longest start first.
+set_tests_properties("python: the Step's two ranks, on a GPU" PROPERTIES COST 120)
 
 # It reads the driver's free memory.
 set_tests_properties("python: a paused model and graph give identical results"

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <map>
 #include <unordered_set>
+#include <utility>
 
 #include "cuda/driver.hpp"
 #include "rules/checks/checks.hpp"
@@ -59,10 +60,27 @@ bool exists(std::uint64_t address, const Pool& pool) {
   return attributes_of(address).type != cudaMemoryTypeUnregistered || is_host_memory(address);
 }
 
-void check_pointer(const Event& node, std::uint64_t address, Device& device,
+/// The address before it counts too, for the end of a range. But where CUDA's memory has been, the
+/// host may have mapped its own since, and a neighbour counts only if the graph uses it.
+bool is_freed(std::uint64_t address, const plan::Graph& graph, const Pool& pool,
+              const KnownPointers& before, KnownPointers& now) {
+  const bool is_foreign = !pool.owns(address);
+  if (is_foreign && attributes_of(address).type != cudaMemoryTypeUnregistered) {
+    now.insert(address);
+    return false;
+  }
+  if (!is_foreign || !before.contains(address))
+    return !exists(address, pool) && !exists(address - 1, pool);
+  now.insert(address);
+  const auto ends_here = [&](const rules::AddressRange& range) {
+    return range.address + range.bytes == address;
+  };
+  return std::ranges::none_of(foreign_memory(graph, pool), ends_here);
+}
+
+void check_pointer(const Event& node, std::uint64_t address, bool is_gone, Device& device,
                    std::vector<rules::Finding>& found) {
-  // The address before it counts too, for the end of a range.
-  if (!exists(address, device.pool()) && !exists(address - 1, device.pool())) {
+  if (is_gone) {
     found.push_back({Rule::freed_memory, rules::Level::error,
                      fmt::format("{} points into freed memory", rules::describe(node)),
                      "a replay would use whatever is there now, or fault",
@@ -114,7 +132,7 @@ void retain_reached(const plan::Graph& graph, Pool& pool, Recording& recording) 
 }
 
 std::vector<rules::Finding> inspect(const plan::Graph& graph, const Recording& recording,
-                                    Device& device, Mode mode) {
+                                    Device& device, Mode mode, KnownPointers& known) {
   std::vector<rules::Finding> all;
   if (recording.is_empty) {
     all.push_back({Rule::escaped_work, rules::Level::error, "the step's body captured no work",
@@ -148,10 +166,11 @@ std::vector<rules::Finding> inspect(const plan::Graph& graph, const Recording& r
           "every replay would run it once, whatever the condition",
           "ask for Frame::stream() inside the arm, and pass it to libraries again"}});
   }
+  const KnownPointers before = std::exchange(known, {});
   each_address(graph, [&](const Event& node, std::uint64_t word, std::uint32_t offset) {
     if (!is_declared_pointer(node, offset)) return;
     std::vector<rules::Finding> found;
-    check_pointer(node, word, device, found);
+    check_pointer(node, word, is_freed(word, graph, device.pool(), before, known), device, found);
     report(node, std::move(found));
   });
   for (const Event& node : graph.nodes) report(node, inspect_copy(node));

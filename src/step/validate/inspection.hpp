@@ -1,6 +1,7 @@
 // What can be told from a captured graph alone.
 #pragma once
 
+#include <unordered_set>
 #include <vector>
 
 #include "record/graph_reader.hpp"
@@ -14,10 +15,13 @@ namespace stepgraph::detail {
 /// taken before the body ran.
 void retain_reached(const plan::Graph& graph, Pool& pool, Recording& recording);
 
+/// A graph's pointers that have been seen in CUDA's memory outside the pool.
+using KnownPointers = std::unordered_set<std::uint64_t>;
+
 /// An empty graph, work beside a branch, copies of pageable memory, uploads in replay mode, and
-/// pointers into freed or another device's memory.
+/// pointers into freed or another device's memory. `known` is carried from one call to the next.
 std::vector<rules::Finding> inspect(const plan::Graph& graph, const Recording& recording,
-                                    Device& device, Mode mode);
+                                    Device& device, Mode mode, KnownPointers& known);
 
 /// The finding for a node that copies pageable memory.
 std::vector<rules::Finding> inspect_copy(const trace::Event& node);

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "rules/trace_checker.hpp"
-#include "step/validate/inspection.hpp"
 #include "step/validate/stack_addresses.hpp"
 
 namespace stepgraph::detail {
@@ -88,9 +87,9 @@ const plan::Graph& Validator::prepare(Recording& recording) const {
   return graph;
 }
 
-void Validator::inspect(const Recording& recording, Mode mode, Findings& findings) const {
+void Validator::inspect(const Recording& recording, Mode mode, Findings& findings) {
   if (!enabled()) return;
-  Findings found = detail::inspect(recording.graph().model, recording, device_, mode);
+  Findings found = detail::inspect(recording.graph().model, recording, device_, mode, pointers_);
   std::erase_if(found, [&](const Finding& again) {
     return std::ranges::any_of(findings, [&](const Finding& known) {
       return known.rule == again.rule && known.level == Level::error;

@@ -7,6 +7,7 @@
 #include "step/capture/recording.hpp"
 #include "step/validate/audit.hpp"
 #include "step/validate/call_watch.hpp"
+#include "step/validate/inspection.hpp"
 #include "stepgraph/step.hpp"
 
 namespace stepgraph::detail {
@@ -39,7 +40,7 @@ class Validator {
   /// Gives a recording's graph its sources, and makes the recording keep what it points into.
   const plan::Graph& prepare(Recording& recording) const;
   /// Adds what a prepared graph shows to `findings`, for the rules that have no error there yet.
-  void inspect(const Recording& recording, Mode mode, Findings& findings) const;
+  void inspect(const Recording& recording, Mode mode, Findings& findings);
   Findings compare(const plan::Graph& before, const plan::Graph& after) const;
 
   /// Removes those that the policy has let pass before.
@@ -66,6 +67,7 @@ class Validator {
   std::vector<trace::Event> capture_events_;
   std::vector<trace::Event> captured_calls_;
   bool escaped_on_helper_ = false;
+  KnownPointers pointers_;
   std::set<Key> accepted_;
 };
 
