@@ -74,7 +74,7 @@ class Suite:
         self.cases = build / "test-bin/check-cases"
         self.graph_cases = build / "test-bin/check-graph-cases"
         self.watch_test = build / "test-bin/check-watch-test"
-        self.sample = build / "bin/sample-hazards"
+        self.bin = build / "bin"
         self.record = record
 
     def check(self, command, *options, name=None, env=None):
@@ -132,6 +132,13 @@ class Suite:
             assert [p["rank"] for p in report["processes"]] == [0, 1], report["processes"]
             assert all(f["ranks"] == [1] for f in report["findings"] if f["level"] == "error")
 
+    def library_sample(self, name, mode):
+        command = [self.bin / f"sample-{name}"]
+        report = self.check(command, name=f"{name}.{mode}", env={"STEPGRAPH_MODE": mode})
+        messages = [f["message"] for f in report["findings"]]
+        assert (report["exit_code"], messages) == (0, []), (messages, report["problems"])
+        assert report["processes"][0]["replays"] > 0, report["processes"]
+
     def watch(self, name):
         done = subprocess.run(
             [self.watch_test, name], capture_output=True, text=True, timeout=TIMEOUT, check=False
@@ -186,7 +193,7 @@ class Suite:
         assert "/nowhere/libcupti.so" in report["problems"][0]
 
     def test_the_sample_gives_the_documented_report(self):
-        report = self.check([self.sample], name="sample")
+        report = self.check([self.bin / "sample-hazards"], name="sample")
         rules = sorted(f["rule"] for f in report["findings"])
         assert rules == ["frozen-value", "host-sync", "legacy-stream"], rules
 
@@ -200,6 +207,9 @@ class Suite:
         for name in dir(self):
             if name.startswith("test_"):
                 yield name[5:].replace("_", " "), getattr(self, name)
+        for name in ("loop", "branch", "buckets", "offload", "reorder", "port-after"):
+            for mode in ("replay", "recapture"):
+                yield f"sample {name} {mode}", partial(self.library_sample, name, mode)
         for mode in CASES:
             for form in ("faulty", "clean"):
                 yield f"cases {form} {mode}", partial(self.cuda_cases, form, mode)
