@@ -207,9 +207,11 @@ class Suite:
         for name in dir(self):
             if name.startswith("test_"):
                 yield name[5:].replace("_", " "), getattr(self, name)
-        for name in ("loop", "branch", "buckets", "offload", "reorder", "port-after"):
+        for name in ("loop", "branch", "buckets", "offload", "port-after"):
             for mode in ("replay", "recapture"):
                 yield f"sample {name} {mode}", partial(self.library_sample, name, mode)
+        # It asks for a profile, which needs replay mode.
+        yield "sample reorder replay", partial(self.library_sample, "reorder", "replay")
         for mode in CASES:
             for form in ("faulty", "clean"):
                 yield f"cases {form} {mode}", partial(self.cuda_cases, form, mode)

@@ -159,6 +159,16 @@ TEST_CASE("a value is frozen once a graph that it is stale in is launched") {
   }
 }
 
+TEST_CASE("work that a library does less often under capture is not paired with its warm-up") {
+  const auto fill = [](std::uint64_t size) { return launch("_Z4fillPfl", {buffer, size}, 7); };
+  const auto update = [](std::uint64_t count) { return launch("_Z1kPfl", {buffer, count}, 8); };
+  Run run;
+  for (std::uint64_t i = 0; i < 3; ++i) run.add({launch("k", {}), fill(1), fill(2), update(i)});
+  run.capture(1, {launch("k", {}), fill(3), update(3)});
+  run.add({replay(1), replay(1)});
+  CHECK(run.verdict() == "error frozen-value:8");
+}
+
 TEST_CASE("an optimizer's setting that changes after the capture is named") {
   Event begin = about(Kind::optimizer_begin, 3, 7);
   begin.text = "AdamW 0.lr=0.1 0.betas=0.9,0.99 0.eps=1e-08";

@@ -60,6 +60,32 @@ TEST_CASE("in a flat loop the step runs from the forward pass through the optimi
   CHECK(report.processes.at(0).covered_share == 21.0 / 37);
 }
 
+TEST_CASE(
+    "what autograd records before a read is the step's only if the backward pass can use it") {
+  const bool is_kept = GENERATE(false, true);
+  Run run;
+  for (int i = 0; i < 8; ++i) {
+    run.add({block(buffer), from(launch("cast", {}), in_main(2), trace::flag::differentiated),
+             from(event(Kind::synchronize), in_main(2))});
+    if (!is_kept) run.add({at_address(Kind::block_free, buffer)});
+    run.add({block(buffer + 512)});
+    run.add(training({}, {"train.py", "main", 4}));
+    run.add({at_address(Kind::block_free, buffer), at_address(Kind::block_free, buffer + 512)});
+  }
+  CHECK(run.verdict() == (is_kept ? "error host-sync:2" : ""));
+}
+
+TEST_CASE("inputs that a pool places at even distances are no walk through an array") {
+  Run run;
+  for (std::uint64_t i = 0; i < 8; ++i) {
+    std::vector calls = training({}, {"train.py", "main", 4});
+    calls[0] = from(launch("_Z7forwardPKf", {buffer + 512 * i}), in_main(4), calls[0].flags);
+    run.add({block(buffer + 512 * i), from(launch("upload", {}), in_main(2))});
+    run.add(calls);
+  }
+  CHECK(run.verdict() == "note changing-address:4");
+}
+
 TEST_CASE("a function that the loop calls is a step as a whole, with all its optimizers") {
   Run run;
   for (int i = 0; i < 8; ++i) {
@@ -236,6 +262,14 @@ TEST_CASE("each value of a launch is a finding, and a short batch or a branch is
     }
     CHECK(run.verdict() == "error changing-work:6");
   }
+  SECTION("a lone operation, which is shown on its own line") {
+    for (int i = 0; i < 8; ++i) {
+      std::vector calls{from(launch("k", {}), in_main(4))};
+      if (i == 5) calls.push_back(from(launch("k", {}), below(in_main(6), {{"a.py", "f", 10}})));
+      run.step(calls);
+    }
+    CHECK(run.verdict() == "error changing-work:10");
+  }
 }
 
 TEST_CASE("a read is excused on the lines that a question about capture governs") {
@@ -268,6 +302,14 @@ TEST_CASE("a generator's offset is no finding, unless a capture would not regist
     run.step({draw, launch("_Z1km", {4 * i}, 3)});
   }
   CHECK(run.verdict() == (is_own ? "error frozen-value:3" : ""));
+}
+
+TEST_CASE("the offset that PyTorch sends before a replay is part of that replay") {
+  const std::string function = GENERATE("replay", "capture_begin");
+  const Places places = below(in_main(3), {{"/site-packages/torch/cuda/graphs.py", function, 9}});
+  Run run;
+  for (int i = 0; i < 6; ++i) run.step({from(changing(i), places)});
+  CHECK(run.verdict() == (function == "replay" ? "" : "error frozen-value:3"));
 }
 
 TEST_CASE("an event on the legacy stream is an error beside a blocking stream") {

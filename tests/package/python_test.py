@@ -98,6 +98,7 @@ def sample(build):
     hazards, graph_loss = check(HERE / "hand_captured.py")
     # The rate is a double in the one, and a float in the other.
     assert not hazards and abs(graph_loss - loss) <= 1e-3 * loss
+    assert not check(ROOT / "samples/pytorch/after.py")[0]
     output = succeed(sys.executable, ROOT / "samples/pytorch/after.py")
     assert "56 were replays" in output
     assert abs(float(re.search(r"last loss: (.*)", output)[1]) - loss) <= 1e-3 * loss

@@ -123,8 +123,10 @@ void check_changing_address(const Slot& slot, Scrutiny scrutiny, Findings& findi
     if (scrutiny == Scrutiny::capture && pointer->buffer().born_in_capture) continue;
     const bool sure = moves.lasting > 0 ||
                       (moves.carried >= threshold::carried_moves && moves.unclear == 0) ||
-                      advances_evenly(moves.addresses, pointer->allocation);
-    if (!sure && moves.input == 0 && may_be_stale(slot.latest, *pointer)) {
+                      advances_evenly(moves.addresses, pointer->buffer());
+    // Two runs of a warm-up say little about a pool that cannot be seen.
+    const bool is_doubtful = scrutiny == Scrutiny::capture || may_be_stale(slot.latest, *pointer);
+    if (!sure && moves.input == 0 && is_doubtful) {
       findings.add_unclear(slot.latest);
       continue;
     }

@@ -83,7 +83,8 @@ void check_changing_work(const Comparison& comparison, Findings& findings) {
     const bool opens_epoch =
         calls == &comparison.added ? comparison.later_opens_epoch : comparison.earlier_opens_epoch;
     std::optional<std::set<std::uint64_t>::iterator> stretch;
-    for (const Call* call : *calls) {
+    for (std::size_t i = 0; i < calls->size(); ++i) {
+      const Call* call = (*calls)[i];
       if (is_waived(*call, Rule::changing_work) || (stretch && call->stack->is_in_backward()))
         continue;
       if (opens_epoch && is_library_reset(*call)) {
@@ -95,8 +96,11 @@ void check_changing_work(const Comparison& comparison, Findings& findings) {
       }
       const auto next = numbers.upper_bound(call->number);
       if (std::exchange(stretch, next) == next) continue;
+      // A lone operation is best shown where it stands.
+      const bool is_alone =
+          i + 1 == calls->size() || numbers.upper_bound((*calls)[i + 1]->number) != next;
       report(*call, "runs in some steps and not in others",
-             comparison.pairs.empty() ? nullptr : branch_of(*call, common));
+             is_alone || comparison.pairs.empty() ? nullptr : branch_of(*call, common));
     }
   }
   // When a loop's length changes, its operations pair up out of order as well.

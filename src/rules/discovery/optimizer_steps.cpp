@@ -56,6 +56,22 @@ void OptimizerSteps::add(const Event& event, ProcessChecker& checker) {
   if (!held_.empty()) pass_on(1, checker);
 }
 
+/// The index of the first operation before `end` that autograd records, and whose tensor still
+/// lives there. It is `end` if there is none.
+std::size_t OptimizerSteps::find_first_kept(std::size_t end) const {
+  std::set<std::uint64_t> freed;
+  std::size_t operation = end;
+  std::size_t first = end;
+  for (std::size_t i = end; i-- > 0;) {
+    const Event& event = held_[i];
+    if (event.is_operation()) operation = event.has(trace::flag::differentiated) ? i : end;
+    if (event.kind == Kind::block_free) freed.insert(event.address);
+    if (event.kind == Kind::block_allocate && freed.erase(event.address) == 0)
+      first = std::min(first, operation);
+  }
+  return first;
+}
+
 /// The index of the forward pass's first operation, or the end if a closure is yet to run it.
 std::size_t OptimizerSteps::find_forward(const Event& update) const {
   const auto backward = std::ranges::find_if(held_, [](const Event& event) {
@@ -64,10 +80,14 @@ std::size_t OptimizerSteps::find_forward(const Event& update) const {
   if (backward == held_.end()) return held_.size();
   // What lies after the update in the source, such as logging, belongs to the iteration before.
   const Position updated = position_of(update);
+  const auto kept = held_.begin() + std::ptrdiff_t(find_first_kept(backward - held_.begin()));
   auto first = backward;
   for (auto event = backward; event != held_.begin();) {
     if (!is_work_of(*--event, update)) continue;
     if (relate(updated, position_of(*event)).order > 0) break;
+    // An evaluation can make autograd's nodes too, as under autocast. It reads its result, and
+    // keeps nothing for a backward pass.
+    if (event->kind == Kind::synchronize && event < kept && kept != backward) break;
     if (event->has(trace::flag::differentiated)) first = event;
   }
   return first - held_.begin();

@@ -34,6 +34,7 @@ class OptimizerSteps {
 
   void begin_iteration(const trace::Event& update, ProcessChecker& checker);
   void end_iteration(bool is_step, ProcessChecker& checker);
+  std::size_t find_first_kept(std::size_t end) const;
   std::size_t find_forward(const trace::Event& update) const;
   std::vector<trace::Event> waits_before(std::size_t start, const trace::Event& update,
                                          std::size_t loop) const;

@@ -122,8 +122,14 @@ void note_change(Slot& slot, const Call& later, std::uint32_t key, std::uint64_t
   ++history.changes;
 }
 
-/// A download that the host at once waits for. A capture fails there or skips it, so the wait says
-/// all.
+/// PyTorch sends each generator's seed and offset to the device before it launches a graph.
+bool prepares_replay(const Call& call) {
+  const trace::StackFrame* library = call.stack->library_frame();
+  return call.kind == Kind::kernel && library && library->function.ends_with("replay") &&
+         library->file.ends_with("/torch/cuda/graphs.py");
+}
+
+/// A download that the host waits for at once. A capture fails there, or skips it.
 bool is_read_by_host(const TracedStep& step, const Call& call) {
   if (call.kind != Kind::copy || call.memory == trace::Memory::device) return false;
   const Call* next = &call + 1;
@@ -176,7 +182,7 @@ bool StepHistory::add(const TracedStep& step, Phase phase, Findings& findings) {
     const bool belongs =
         (call.inside || (call.own_thread && !call.relaxed)) && !is_completion_callback(step, call);
     if (call.is_operation() && belongs && !call.has(trace::flag::muted) &&
-        !is_read_by_host(step, call))
+        !is_read_by_host(step, call) && !prepares_replay(call))
       operations.push_back(&call);
   }
   keep_last_visits(operations);

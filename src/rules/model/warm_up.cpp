@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -28,6 +29,36 @@ bool shares_data(const TracedStep& capture, const TracedStep& run) {
   return all - static_cast<double>(lasting.size()) >= threshold::same_data_share * all;
 }
 
+using Counts = std::unordered_map<std::uint64_t, std::size_t>;  // By warm_up_key().
+
+/// Those of `counts` that the last eager run has too, if it has that of `anchor`.
+Counts agreeing(const std::deque<Call>& recent, const Counts& counts, std::uint64_t anchor) {
+  Counts period;
+  std::size_t anchors = 0;
+  for (const Call& call : recent | std::views::reverse) {
+    const std::uint64_t key = warm_up_key(call);
+    if (key == anchor && ++anchors > counts.at(anchor)) break;
+    if (anchors > 0) ++period[key];
+  }
+  Counts same = counts;
+  std::erase_if(same, [&](const auto& count) { return period[count.first] != count.second; });
+  return same;
+}
+
+/// A library may do other work under capture. Operations that it runs more or less often there
+/// cannot be paired, and are left out.
+Counts comparable(const std::deque<Call>& recent, const Work& work) {
+  Counts counts;
+  for (const Node& node : work.nodes) ++counts[warm_up_key(node)];
+  Counts best;
+  // The anchor's own count may be one that differs, but hardly in all of these places.
+  for (const std::size_t index : {std::size_t{0}, work.nodes.size() / 2, work.nodes.size() - 1}) {
+    Counts same = agreeing(recent, counts, warm_up_key(work.nodes[index]));
+    if (same.size() > best.size()) best = std::move(same);
+  }
+  return best;
+}
+
 }  // namespace
 
 std::uint64_t warm_up_key(const Call& operation) {
@@ -47,18 +78,19 @@ void WarmUp::add(const Call& eager_operation) {
 }
 
 void WarmUp::judge(Work& work, std::uint64_t born) const {
+  if (work.nodes.empty()) return;
   TracedStep capture;
   capture.born = born;
-  std::unordered_map<std::uint64_t, std::size_t> counts;
+  const Counts counts = comparable(recent_, work);
   for (const Node& node : work.nodes) {
-    ++counts[warm_up_key(node)];
+    if (!counts.contains(warm_up_key(node))) continue;
     capture.calls.push_back(node);
     capture.calls.back().inside = true;
   }
   // The last so many of each key are the last run's, and as many before them are the other's.
   std::array<TracedStep, 2> runs;
-  std::unordered_map<std::uint64_t, std::size_t> taken;
-  std::size_t wanted = runs.size() * work.nodes.size();
+  Counts taken;
+  std::size_t wanted = runs.size() * capture.calls.size();
   for (auto call = recent_.rbegin(); call != recent_.rend() && wanted > 0; ++call) {
     const auto count = counts.find(warm_up_key(*call));
     const std::size_t age =

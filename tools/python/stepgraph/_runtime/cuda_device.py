@@ -14,6 +14,7 @@ from torch import Tensor
 from .. import _memory, _shared_state
 from .._errors import UsageError
 from .._native import core
+from .._step import step
 from .device import Graph, Watch
 from .findings import Finding
 from .tensors import blank_like, ordinary_tensors, without_repeats
@@ -148,7 +149,12 @@ class _Graph:
         self.begin()
 
     def constant(self, host: Tensor) -> Tensor:
-        with torch.cuda.stream(_upload_stream(self._index)):
+        # The copy is meant to run once, beside the capture.
+        with (
+            torch.cuda.stream(_upload_stream(self._index)),
+            step("stepgraph:allow:escaped-work"),
+            step("stepgraph:allow:pageable-copy"),
+        ):
             made = blank_like(host, torch.device("cuda", self._index))
             if not self._is_audit:  # Its graph never runs, and the copy would wait.
                 without_repeats(made).copy_(without_repeats(host))
