@@ -189,6 +189,13 @@ void ProcessChecker::judge_eager(OpenStep& open) {
   ++counts_.eager;
   if (step.calls.size() >= most_calls_in_step) ++counts_.oversized;
 
+  // The steps before the first replay were its warm-up.
+  const auto replays = [this](const Call& call) { return replays_.is_replay(call); };
+  if (settings_.whole_step && !track.has_replayed && std::ranges::any_of(step.calls, replays)) {
+    track.has_replayed = true;
+    track.series = {};
+  }
+
   follow_streams(step, cuda_state_);
   set_closures_apart(step);
   mark_guarded_reads(step);

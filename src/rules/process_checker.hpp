@@ -79,6 +79,7 @@ class ProcessChecker {
     StepHistory series;
     std::uint64_t steps = 0;
     Findings once_reshaped;  // A new shape has first-use work of its own.
+    bool has_replayed = false;
   };
 
   void keep(const Call& call);

@@ -343,3 +343,14 @@ TEST_CASE("the eager part of a program with graphs is judged on request") {
   for (int i = 0; i < 4; ++i) run.step({replay(1), event(Kind::synchronize, 7)});
   CHECK(run.verdict() == (whole_step ? "error host-sync:7" : ""));
 }
+
+TEST_CASE("a graphed part's warm-up is not compared with the steps that replay it") {
+  const bool falls_back = GENERATE(false, true);
+  Run run{{.whole_step = true}};
+  const Event part = launch("part", {}, 2);
+  for (int i = 0; i < 9; ++i) {
+    if (i == 4) run.capture(1, {part});
+    run.step({i < 4 || (falls_back && i == 7) ? part : replay(1), launch("rest", {}, 3)});
+  }
+  CHECK(run.judge.finish().exit_code() == (falls_back ? 1 : 0));
+}
