@@ -16,10 +16,15 @@ endif()
 
 add_library(stepgraph_train_model STATIC
   gpt.cpp
-  layers/adamw.cu layers/attention_backward.cu layers/attention_forward.cu layers/bias.cu
-  layers/classifier.cu layers/embedding.cu layers/gelu.cu layers/linear.cpp layers/norm.cu
-  layers/sampler.cu)
+  layers/adamw.cu layers/bias.cu layers/classifier.cu layers/embedding.cu layers/gelu.cu
+  layers/linear.cpp layers/norm.cu layers/sampler.cu)
 stepgraph_configure_target(stepgraph_train_model)
+# Hopper's own matrix instructions are only in code for sm_90a, which no later card can run.
+set(architectures ${CMAKE_CUDA_ARCHITECTURES})
+list(TRANSFORM architectures REPLACE "^90-real$" "90a-real")
+list(TRANSFORM architectures REPLACE "^90$" "90a-real;90-virtual")
+set_target_properties(stepgraph_train_model PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+add_subdirectory(layers/attention)
 # Once it is included, GCC takes its local types for a header's, and warns.
 set_source_files_properties(layers/linear.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(stepgraph_train_model

@@ -71,7 +71,7 @@ Halves add_and_norm_backward(sg::Queue& q, const Halves& grad, const Normed& sav
                              const Floats& residual_grad, Store store,
                              const NormPartials& partials);
 
-// attention_forward.cu and attention_backward.cu
+// attention/
 struct Attended {
   Halves out;
   Floats log_sums;  ///< Of each query's exponentials, to base 2.

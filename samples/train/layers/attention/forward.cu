@@ -1,6 +1,6 @@
 // Softmax is computed online: each query keeps its largest score so far, and rescales its sums
 // when that grows.
-#include "layers/attention.cuh"
+#include "layers/attention/tiles.cuh"
 
 namespace train {
 namespace {

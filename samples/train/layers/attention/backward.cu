@@ -3,7 +3,7 @@
 //
 // With P the probabilities and dP their gradient, that of the scores is P * (dP - delta), where a
 // query's delta is the dot product of its output and that output's gradient.
-#include "layers/attention.cuh"
+#include "layers/attention/tiles.cuh"
 
 namespace train {
 namespace {
