@@ -25,12 +25,13 @@ set(step_tests ${PROJECT_SOURCE_DIR}/tests/python)
 # Few processes, because each takes seconds to import PyTorch.
 add_python_test("python: the Step's guards, data and refusals, on the CPU" host
                 python_test.py step_on_cpu ${build} ${step_tests}/guards_test.py
-                ${step_tests}/data_test.py ${step_tests}/refusals_test.py)
+                ${step_tests}/data_test.py ${step_tests}/refusals_test.py
+                ${step_tests}/declarations_test.py)
 add_python_test("python: the Step's optimizers, host work and trainers, on the CPU" host
                 python_test.py step_on_cpu ${build} ${step_tests}/optimizers_test.py
                 ${step_tests}/host_tensors_test.py ${step_tests}/host_parts_test.py
                 ${step_tests}/tensordict_test.py ${step_tests}/trainers_test.py)
-foreach(topic cuda data guards host_parts optimizers refusals trainers)
+foreach(topic cuda data guards host_parts optimizers order refusals trainers)
   add_python_test("python: the Step's ${topic}, on a GPU" gpu
                   python_test.py step_on_gpu ${build} ${step_tests}/${topic}_test.py)
   set_tests_properties("python: the Step's ${topic}, on a GPU" PROPERTIES COST 60)

@@ -44,7 +44,7 @@ def tensors_in(value):
 
 
 class Tape(TorchDispatchMode):
-    nodes = longest_chain = 0
+    nodes = 0
 
     def __init__(self):
         super().__init__()
@@ -77,7 +77,7 @@ class Tape(TorchDispatchMode):
         elif operator.namespace != "profiler" and not operator.is_view:
             self.born.update(tensor.untyped_storage()._cdata for tensor in tensors_in(result))
             self.segments[-1].append((operator, before, list(map(self.fix, tensors_in(result)))))
-            self.nodes = self.longest_chain = self.nodes + 1
+            self.nodes += 1
         return result
 
     def fix(self, tensor):
@@ -101,6 +101,12 @@ class Tape(TorchDispatchMode):
 
     def split(self):
         self.segments.append([])
+
+    def layout(self):
+        return self.nodes, [], []
+
+    def take_warnings(self):
+        return []
 
     def findings(self):
         return []
@@ -135,7 +141,7 @@ class Unwatched:
 class TapeDevice:
     device = torch.device("cpu")
 
-    def __init__(self, tag=None):
+    def __init__(self, tag=None, reorders=False):
         self.unchecked = set()
         self.graphs = weakref.WeakSet()
 

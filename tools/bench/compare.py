@@ -126,7 +126,9 @@ def main() -> None:
     parser.add_argument(
         "--peer",
         type=Path,
-        help="a script that takes `PRESET compile+graph`, and prints JSON with ms_per_step",
+        nargs="?",
+        const=Path(__file__).with_name("torch_peer.py"),
+        help="also time torch_peer.py, or another script with its arguments and its ms_per_step",
     )
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     options = parser.parse_args()

@@ -18,11 +18,13 @@ if(Python_FOUND)
   find_package(nanobind CONFIG QUIET)
 endif()
 if(nanobind_FOUND)
-  nanobind_add_module(stepgraph-core NB_SUPPRESS_WARNINGS census.cpp core.cpp entries.cpp)
+  nanobind_add_module(stepgraph-core NB_SUPPRESS_WARNINGS
+    census.cpp copies.cu core.cpp entries.cpp
+    order/bindings.cpp order/rehearsal.cpp order/rehearsal_kernels.cu order/schedule.cpp)
   stepgraph_configure_target(stepgraph-core)
   set_target_properties(stepgraph-core PROPERTIES
     OUTPUT_NAME stepgraph-core-cu${CUDAToolkit_VERSION_MAJOR})
-  target_include_directories(stepgraph-core PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(stepgraph-core PRIVATE . ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(stepgraph-core PRIVATE stepgraph_step)
   target_link_options(stepgraph-core PRIVATE LINKER:--exclude-libs,ALL)
   install(TARGETS stepgraph-core DESTINATION stepgraph/lib COMPONENT python EXCLUDE_FROM_ALL)

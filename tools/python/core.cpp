@@ -10,8 +10,10 @@
 #include <iterator>
 
 #include "census.hpp"
+#include "copies.hpp"
 #include "cuda/handles.hpp"
 #include "entries.hpp"
+#include "order/bindings.hpp"
 #include "rules/report/report.hpp"
 #include "step/mode.hpp"
 #include "step/phase.hpp"
@@ -213,6 +215,10 @@ NB_MODULE(_core, module) {
   bind_phases(module);
   python::bind_census(module);
   python::bind_entries(module);
+  python::bind_order(module);
+  module.def("copy_together", [](std::uintptr_t stream, const std::vector<python::Copy>& copies) {
+    python::copy_together(reinterpret_cast<cudaStream_t>(stream), copies);
+  });
   module.def("render", render);
   module.def("user_frames", [](const Frames& frames) { return to_stack(frames)->user_frames(); });
   module.def("make_stream", make_stream);

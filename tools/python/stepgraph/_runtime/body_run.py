@@ -12,6 +12,7 @@ from torch._inductor import config as inductor
 from torch.optim.lr_scheduler import LRScheduler
 
 from .arguments import edits_of
+from .copies import Copies
 from .deferred_part import DeferredPart, rebindings, shared_places
 from .device import Device, Graph, Watch
 from .events import events_checked
@@ -37,8 +38,12 @@ _turn = threading.RLock()
 
 @dataclass
 class Segment:
-    feeds: list[Callable[[], None]] = field(default_factory=list)
+    feeds: list[Callable[[Copies], None]] = field(default_factory=list)
     then: DeferredPart | None = None
+
+    def feed(self, copies: Copies) -> None:
+        for feed in self.feeds:
+            feed(copies)
 
 
 class BodyRun:

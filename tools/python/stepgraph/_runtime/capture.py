@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .arguments import Call, edits_of, stand_in
 from .body_run import BodyRun
+from .copies import Copies
 from .device import Device, Graph
 from .findings import Finding, Refusal, frames_of
 from .nesting import map_leaves
@@ -160,6 +161,7 @@ def _record(
     written |= {storage_key(t) for t, v in zip(inputs, versions, strict=True) if version_of(t) != v}
     return Recording(
         graph=graph,
+        copies=Copies(device.device),
         segments=run.segments,
         inputs=inputs,
         written_storages=written,

@@ -1,10 +1,10 @@
-"""Streams, pools and captures. No other module of the Step uses CUDA directly."""
+"""Streams, pools and captures. Elsewhere only copies.py and order/ use CUDA directly."""
 
 import gc
 import warnings
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
 
@@ -15,8 +15,11 @@ from .. import _memory, _shared_state
 from .._errors import UsageError
 from .._native import core
 from .._step import step
-from .device import Graph, Watch
+from .device import Graph, Layout, Watch
 from .findings import Finding
+from .order import allocations
+from .order.arrangement import Arrangement
+from .order.declarations import Declarations
 from .tensors import blank_like, ordinary_tensors, without_repeats
 
 _HELP = {
@@ -94,7 +97,9 @@ class _Graph:
         self._is_open = self.has_failed = False
         self._sizes: list[int] = []
         self._model: Any = None
-        self.nodes = self.longest_chain = 0
+        self._arrangements: dict[int, Arrangement] = {}
+        self._why_in_order = "reorder=False"
+        self.nodes = self._longest_chain = 0
 
     def begin(self) -> None:
         with ordinary_tensors():
@@ -137,12 +142,34 @@ class _Graph:
                 self.end()
         if self.has_failed:
             self._recover()
+        self._arrangements.clear()
         self._segments.clear()
 
     def read(self) -> None:
         self._model = core().Capture([segment.raw_cuda_graph() for segment in self._segments])
         self._sizes = self._model.sizes()
-        self.nodes, self.longest_chain = sum(self._sizes), self._model.longest_chain()
+        self.nodes, self._longest_chain = sum(self._sizes), self._model.longest_chain()
+
+    def declare(self, declarations: Declarations | None) -> None:
+        allocated = declarations.allocated() if declarations is not None else None
+        if declarations is None or allocated is None:
+            self._why_in_order = "the allocator's history does not show all temporaries"
+            return
+        noted = declarations.nodes, declarations.operations, allocated
+        for index, segment in enumerate(self._segments):
+            if self._sizes[index] > 0:
+                self._arrangements[index] = Arrangement(segment, *noted)
+
+    def layout(self) -> Layout:
+        parts = self._arrangements.values()
+        return Layout(
+            self._longest_chain - sum(part.shortening for part in parts),
+            [part.order for part in parts] or [f"as captured, since {self._why_in_order}"],
+            [barrier for part in parts for barrier in part.barriers],
+        )
+
+    def take_warnings(self) -> list[str]:
+        return [part.warnings.pop() for part in self._arrangements.values() if part.warnings]
 
     def split(self) -> None:
         self.end()
@@ -178,16 +205,19 @@ class _Graph:
                 segment.instantiate()
 
     def launch(self, segment: int) -> None:
-        if self._sizes[segment] > 0:
+        if arrangement := self._arrangements.get(segment):
+            arrangement.launch()
+        elif self._sizes[segment] > 0:
             self._segments[segment].replay()
 
 
 class CudaDevice:
-    def __init__(self, tag: str | None) -> None:
+    def __init__(self, tag: str | None, reorders: bool) -> None:
         self._index = torch.cuda.current_device()
         self.device = torch.device("cuda", self._index)
         self.unchecked: set[str] = set()
         self._tag = tag
+        self._reorders = reorders
         self._part: Any = None
         self._graphs: weakref.WeakSet[_Graph] = weakref.WeakSet()
         self._failed_pools: set[Any] = set()
@@ -244,11 +274,17 @@ class CudaDevice:
             _upload_stream(self._index).wait_stream(torch.cuda.current_stream())
             # Beginning a capture writes the generators' state, which queued replays still read.
             scope.enter_context(_detour(self._capture_stream))
+            reorders, declarations = self._reorders and not is_audit, None
+            if reorders and scope.enter_context(allocations.recorded()):
+                declarations = Declarations(self.device)
             try:
                 graph.begin()
-                yield graph
+                with declarations.installed() if declarations is not None else nullcontext():
+                    yield graph
                 graph.end()
                 graph.read()
+                if reorders:
+                    graph.declare(declarations)
             except BaseException:
                 graph.abandon()
                 self._failed_pools |= {graph.pool} if graph.has_failed else set()
@@ -290,8 +326,8 @@ class CudaDevice:
         return sum(s["total_size"] for s in segments if tuple(s["segment_pool_id"]) in pools)
 
 
-def open_device(tag: str | None) -> CudaDevice | None:
-    return CudaDevice(tag) if torch.cuda.is_available() else None
+def open_device(tag: str | None, reorders: bool) -> CudaDevice | None:
+    return CudaDevice(tag, reorders) if torch.cuda.is_available() else None
 
 
 def is_capturing() -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -10,11 +10,23 @@ from torch import Tensor
 from .findings import Finding
 
 
+class Layout(NamedTuple):
+    """How a graph's nodes are ordered now. Report describes each."""
+
+    longest_chain: int
+    order: list[str]
+    barriers: list[str]
+
+
 class Graph(Protocol):
     """One capture of a body, in segments."""
 
     nodes: int
-    longest_chain: int
+
+    def layout(self) -> Layout: ...
+
+    def take_warnings(self) -> list[str]:
+        """Why it has given up reordering, if a launch has just found a reason."""
 
     def split(self) -> None:
         """While it is open: ends a segment, and begins the next."""

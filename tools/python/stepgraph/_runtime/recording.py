@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .arguments import Call
 from .body_run import Segment
+from .copies import Copies
 from .device import Graph
 from .findings import Finding, Refusal, here
 from .nesting import map_leaves, refill
@@ -23,6 +24,7 @@ from .work.log import Operation
 @dataclass
 class Recording:
     graph: Graph
+    copies: Copies
     segments: list[Segment]
     inputs: list[Tensor]
     """What the graph has in place of the call's tensors."""
@@ -80,16 +82,18 @@ class Recording:
 
     def replay(self, call: Call, is_trial: bool = False) -> Any:
         """The slots have been vacated. Raises Refusal if a host part changes what the rest read."""
-        for target, static, tensor in zip(self._targets, self.inputs, call.tensors, strict=True):
-            source = tensor.detach() if tensor.requires_grad else tensor
-            target.copy_(source if target is static else without_repeats(source))
+        with self.copies as copies:
+            for to, static, tensor in zip(self._targets, self.inputs, call.tensors, strict=True):
+                copies.copy(to, tensor if to is static else without_repeats(tensor))
+            self.segments[0].feed(copies)
         for action in self.host_actions:
             action()
         returned = self.slots.copy_in()
         self.is_halfway = True
         for index, segment in enumerate(self.segments):
-            for feed in segment.feeds:
-                feed()
+            if index > 0:
+                with copies:
+                    segment.feed(copies)
             self.graph.launch(index)
             if segment.then is not None and not is_trial:
                 try:
@@ -107,7 +111,10 @@ class Recording:
         self._write_back(call, returned)
         if self.edits and not is_trial:
             self._edit(call)
-        return self.result.clone() if type(self.result) is Tensor else own_results(self.result)
+        if type(self.result) is Tensor:
+            return self.result.clone()
+        with copies:
+            return own_results(self.result, copies.clone)
 
     def _write_back(self, call: Call, returned: list[tuple[Tensor, Tensor]]) -> None:
         torch._C._increment_version(self._written)

@@ -1,5 +1,6 @@
 """What `Step.report()` returns."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 ALWAYS_UNCHECKED = (
@@ -32,6 +33,10 @@ class Report:
     changes: list[str] = field(default_factory=list)
     """Why the latest variants were made."""
     unchecked: list[str] = field(default_factory=list)
+    order: list[str] = field(default_factory=list)
+    """For each segment that has work: whether it is reordered, and why."""
+    barriers: list[str] = field(default_factory=list)
+    """The nodes that nothing moves across, since what they use is not known."""
 
     def __str__(self) -> str:
         lines = [
@@ -50,6 +55,11 @@ class Report:
                 f"memory: {self.reserved_bytes / 2**20:.0f} MiB for {self.variants} variants",
                 f"guarded: {self.guards} values" + (f", among them {shown}" if shown else ""),
             ]
+        lines += [f"order: {order}" for order in self.order]
+        if self.barriers:
+            most = Counter(self.barriers).most_common(5)
+            shown = ", ".join(f"{count} of {name}" for name, count in most)
+            lines.append(f"barriers: {len(self.barriers)}, among them {shown}")
         lines += [f"repaired: {repair}" for repair in self.repairs]
         lines += [f"new variant: {change}" for change in self.changes]
         lines += [f"not checked: {gap}" for gap in self.unchecked]

@@ -65,6 +65,7 @@ class Step(Generic[P, R]):
         on_hazard: Literal["raise", "eager"] = "raise",
         tolerance: float = 0,
         tag: str | None = None,
+        reorder: bool = True,
     ) -> None:
         if not callable(function):
             raise UsageError(f"a Step needs a function, not {type(function).__name__}")
@@ -78,17 +79,21 @@ class Step(Generic[P, R]):
             raise UsageError(f"tolerance cannot be {tolerance!r}")
         if tag is not None and not (isinstance(tag, str) and tag):
             raise UsageError(f"a tag must be a string that is not empty, not {tag!r}")
+        if not isinstance(reorder, bool):
+            raise UsageError(f"reorder must be True or False, not {reorder!r}")
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._options: dict[str, Any] = {
             **{"name": name, "warm_up": warm_up, "max_variants": max_variants, "tag": tag},
             **{"audit_every": audit_every, "on_hazard": on_hazard, "tolerance": tolerance},
+            "reorder": reorder,
         }
         self._name = name or getattr(function, "__name__", type(function).__name__)
         self._max_variants = max_variants
         self._falls_back = on_hazard == "eager"
         self._tolerance = tolerance
         self._tag = tag
+        self._reorders = reorder
         self._is_method = False
         self._turn = threading.RLock()
         self._core = core()
@@ -151,10 +156,8 @@ class Step(Generic[P, R]):
             if variant is None or variant.recording is None or self._device is None:
                 return report
             recording = variant.recording
-            report.nodes, report.longest_chain = (
-                recording.graph.nodes,
-                recording.graph.longest_chain,
-            )
+            report.nodes = recording.graph.nodes
+            report.longest_chain, report.order, report.barriers = recording.graph.layout()
             report.segments, report.guards = len(recording.segments), len(variant.guards)
             report.reserved_bytes = self._device.reserved_bytes()
             report.repairs = sorted(recording.notes)
@@ -218,7 +221,7 @@ class Step(Generic[P, R]):
         warnings.warn(f"'{self._name}' runs eagerly from now on: {details}", stacklevel=7)
 
     def _run_variant(self, call: Call, verifies: bool) -> Any:
-        device = self._device = self._device or cuda_device.open_device(self._tag)
+        device = self._device = self._device or cuda_device.open_device(self._tag, self._reorders)
         if device is None:
             if not self._falls_back:
                 raise UsageError("a Step needs a CUDA device; on_hazard='eager' runs without one")
@@ -341,4 +344,6 @@ class Step(Generic[P, R]):
             raise
         variant.phase.count_replay()
         self._counts.replays += 1
+        for cause in recording.graph.take_warnings():
+            warnings.warn(f"'{self._name}' keeps its order of capture: {cause}", stacklevel=6)
         return result

@@ -81,8 +81,9 @@ def verify(
         recording.slots.vacate()
         return recording.replay(call, is_trial=True)
 
-    for feed in (feed for segment in recording.segments for feed in segment.feeds):
-        feed()  # Now, because what has been sent must not be undone.
+    for segment in recording.segments:
+        with recording.copies as copies:
+            segment.feed(copies)  # Now, because what has been sent must not be undone.
     trial = _Trial(device, call, recording)
     first, second, replayed = trial.run(eagerly), trial.run(eagerly), trial.run(replay)
     spreads = [_distance(a, b) for (_, a), (_, b) in zip(first, second, strict=False)]

@@ -52,13 +52,17 @@ class Observation:
         return self.waits[sites.index(site_of(stop.frames)) :] if is_wait else self.own_waits()
 
 
-def own_results(result: Any) -> Any:
+def _clone(tensor: Tensor) -> Tensor:
+    return tensor.clone()
+
+
+def own_results(result: Any, clone: Callable[[Tensor], Tensor] = _clone) -> Any:
     """With detached copies of its tensors."""
     copies: dict[int, Tensor] = {}
 
     def own(leaf: Any) -> Any:
         if isinstance(leaf, Tensor) and id(leaf) not in copies:
-            copies[id(leaf)] = leaf.detach().clone()
+            copies[id(leaf)] = clone(leaf.detach())
         return copies.get(id(leaf), leaf)
 
     return map_leaves(result, own)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .each import Each
 from .formulas import COUNTS, Formula, adam, sgd
+from .pieces import Item, launches
 
 _MOST_ELEMENTS = 1 << 23  # A formula's temporaries are several times what it updates at once.
 
@@ -19,12 +20,6 @@ class Scaling(NamedTuple):
 
     scale: Tensor | None = None
     overflow: Tensor | None = None
-
-
-class Item(NamedTuple):
-    parameter: Tensor
-    gradient: Tensor
-    state: dict[str, Tensor]
 
 
 def _batches(items: list[Item], most_elements: float) -> Iterator[list[Item]]:
@@ -60,7 +55,10 @@ def can_fuse(formula: Formula, items: list[Item]) -> bool:
 def fuse(formula: Formula, items: list[Item], group: Any, rate: Tensor, scaling: Scaling) -> None:
     shared = {key: group[key] for key in ("weight_decay", "maximize")}
     shared.update(lr=rate, grad_scale=scaling.scale, found_inf=scaling.overflow)
-    for batch in _batches(items, float("inf")):
+    steps = [item.state["step"] for item in items] if formula.update is adam else []
+    if steps:
+        torch._foreach_add_(steps, 1)
+    for batch in (launch for alike in _batches(items, float("inf")) for launch in launches(alike)):
 
         def state(key: str, is_used: Any = True, batch: list[Item] = batch) -> list[Tensor]:
             return [item.state[key] for item in batch] if is_used else []
@@ -76,11 +74,9 @@ def fuse(formula: Formula, items: list[Item], group: Any, rate: Tensor, scaling:
         means, squares = state("exp_avg"), state("exp_avg_sq")
         peaks = state("max_exp_avg_sq", group["amsgrad"])
         kernel = torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_
-        counts = state("step")
-        torch._foreach_add_(counts, 1)
-        kernel(weights, slopes, means, squares, peaks, counts, **options, **shared)
-        if scaling.overflow is not None:
-            torch.ops.aten._foreach_sub_.List(counts, [scaling.overflow.view(())] * len(counts))
+        kernel(weights, slopes, means, squares, peaks, state("step"), **options, **shared)
+    if steps and scaling.overflow is not None:
+        torch.ops.aten._foreach_sub_.List(steps, [scaling.overflow.view(())] * len(steps))
 
 
 def _real(tensors: Any) -> list[Tensor]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from ..copies import Copies
 from ..state.places import are_same
 from ..tensors import ordinary_tensors
 from .formulas import COUNTS
@@ -24,20 +25,21 @@ class Number:
         with ordinary_tensors():
             self.tensor = torch.empty((), dtype=dtype, device=device)
 
-    def feed(self, optimizer: Optimizer) -> None:
+    def feed(self, optimizer: Optimizer, copies: Copies | None) -> None:
         index, key, part = self._address
         value = optimizer.param_groups[index][key]
         value = value if part is None else value[part]
         if isinstance(value, Tensor):
-            self.tensor.copy_(value.detach().view(())) if value.is_cuda else self._send(
-                value.item()
-            )
+            if value.is_cuda:
+                self.tensor.copy_(value.detach().view(()))
+            else:
+                self._send(value.item(), copies)
             self._sent = None
         elif value != self._sent:
-            self._send(value)
+            self._send(value, copies)
 
-    def _send(self, value: float) -> None:
-        self.tensor.fill_(value)
+    def _send(self, value: float, copies: Copies | None) -> None:
+        self.tensor.fill_(value) if copies is None else copies.fill(self.tensor, value)
         self._sent = value
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from ..copies import Copies
 from ..device import Device
 from ..findings import Finding, Refusal, here
 from ..host_parts import running
@@ -21,7 +22,8 @@ from ..state.reads import Reads
 from ..tensors import inner_tensors
 from . import kernels
 from .formulas import FORMULAS, OPTIONAL, Formula
-from .kernels import Item, Scaling
+from .kernels import Scaling
+from .pieces import Item
 from .placement import Number, Placement, placement_of
 
 
@@ -83,7 +85,7 @@ class Repairs:
         self._overflow: Tensor | None = None
         self.fixed: set[tuple[int, int, str]] = set()
         """What the body itself reads or sets, by update, group and key. Guards look after these."""
-        self.feeds: list[Callable[[], None]] = []
+        self.feeds: list[Callable[[Copies], None]] = []
         self.optimizers: list[Optimizer] = []
         self.notes: set[str] = set()
         self.is_settled = True
@@ -235,7 +237,7 @@ class Repairs:
                 )
                 self.feeds.append(partial(number.feed, optimizer))
                 if not self._is_capture:
-                    number.feed(optimizer)
+                    number.feed(optimizer, None)
             return number.tensor
 
         if key in OPTIONAL and _is_zero(key)(group):
