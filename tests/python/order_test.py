@@ -86,6 +86,24 @@ def test_independent_work_runs_side_by_side_with_its_temporaries_and_workspaces(
     same_bits_in_both_orders(scenario)
 
 
+def test_memsets_and_copies_of_any_size_and_alignment_become_kernels():
+    def scenario(wrap):
+        room = torch.randint(255, (9, 20_000), dtype=torch.uint8, device="cuda")
+        spans = [(0, 1), (1, 16), (4, 8200), (16, 16_384), (3, 8193), (8, 12)]
+
+        @wrap
+        def step(x):
+            room.add_(x[0, 0].gt(0) + 1)
+            for row, (start, size) in zip(room, spans, strict=False):
+                row[start : start + size].zero_()
+                row[-size:].copy_(room[8, start : start + size])
+            return room
+
+        return calls(step)
+
+    same_bits_in_both_orders(scenario)
+
+
 def test_short_kernels_are_reordered_and_the_report_says_so():
     def scenario(wrap):
         rows = torch.zeros(8, 6, device="cuda")

@@ -20,7 +20,8 @@ endif()
 if(nanobind_FOUND)
   nanobind_add_module(stepgraph-core NB_SUPPRESS_WARNINGS
     census.cpp copies.cu core.cpp entries.cpp
-    order/bindings.cpp order/rehearsal.cpp order/rehearsal_kernels.cu order/schedule.cpp)
+    order/bindings.cpp order/rehearsal.cpp order/rehearsal_kernels.cu order/schedule.cpp
+    order/small_copies.cpp)
   stepgraph_configure_target(stepgraph-core)
   set_target_properties(stepgraph-core PROPERTIES
     OUTPUT_NAME stepgraph-core-cu${CUDAToolkit_VERSION_MAJOR})

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "cuda/graph.hpp"
+#include "order/small_copies.hpp"
 #include "step/capture/reorder.hpp"
 #include "stepgraph/error.hpp"
 
@@ -85,6 +86,7 @@ void Schedule::declare(const std::map<std::size_t, Touches>& touches) {
       if (begin < end) model.touches[node].push_back({begin, end, writes});
     }
   }
+  turn_small_copies_into_kernels(graph_);
   runs_ = plan::runs_of(model);
   std::erase_if(runs_, [&](const plan::Run& run) { return model.notes[run.front()].is_inner; });
   std::vector<std::size_t> places(owners_.size());

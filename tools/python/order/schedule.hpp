@@ -43,7 +43,7 @@ class Schedule {
   /// For each operation that has only kernels, copies and memsets: the addresses in those that are
   /// not PyTorch's own kernels, whose structs hold garbage. They show workspaces.
   std::map<std::size_t, std::vector<std::uint64_t>> addresses() const;
-  /// By operation. Those that are left out are barriers.
+  /// By operation. Those that are left out are barriers. Call it once, before what follows.
   void declare(const std::map<std::size_t, Touches>& touches);
 
   /// The operations of each run. It is empty for a run that has only one possible order.
