@@ -1,7 +1,7 @@
 """Tells, at every call, whether the host state that a body read is still as it was.
 
 A call checks thousands of places while the GPU runs the step before it, and a small step takes
-300 µs. So like places are checked together, and one by one only when that check fails.
+200 µs. So like places are checked together, and one by one only when that check fails.
 """
 
 from collections import defaultdict
@@ -21,10 +21,6 @@ from .places import MISSING, Place, is_flag
 from .slots import Slot, quick_fit
 
 Guard = tuple[Place, Any]
-
-
-def _probes_give(probe: Callable[[Any], Any], owners: list[Any], expected: list[Any]) -> bool:
-    return list(map(probe, owners)) == expected
 
 
 def _getters_find(getter: Any, owners: list[Any], keys: list[Any], expected: list[Any]) -> bool:
@@ -48,7 +44,7 @@ class _Column:
         if getter is dict.get:
             return partial(core().has_entries, owners, keys, expected, MISSING)
         if self._places[0].is_probe:
-            return partial(_probes_give, getter, owners, expected)
+            return partial(core().probes_give, getter, owners, expected)
         return partial(_getters_find, getter, owners, keys, expected)
 
     def first_failure(self) -> Guard | None:
