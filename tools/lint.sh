@@ -28,7 +28,7 @@ tidy() {
   clang-tidy-22 --quiet --checks="$MORE_CHECKS" "$1" -- \
     -x cuda --cuda-path="$cuda" --cuda-host-only --cuda-gpu-arch=sm_90 \
     -nocudalib -std=c++20 -Wno-unknown-cuda-version -isystem "$cuda/include/cccl" \
-    -Iinclude -Isrc -Isamples/train -Itests '-DSTEPGRAPH_VERSION=""'
+    -Iinclude -Isrc -Isamples/train -Itests -Itools/python '-DSTEPGRAPH_VERSION=""'
 }
 export -f tidy
 

@@ -222,6 +222,18 @@ def test_inductors_kernels_are_declared():
     assert same_bits_in_both_orders(scenario).barriers == []
 
 
+def test_an_argument_that_compiled_code_changes_is_written_back():
+    @torch.compile
+    def halve(x, y):
+        return x.mul_(0.5).add_(y).sum()
+
+    def scenario(wrap):
+        step, pairs = wrap(halve), [[batch(i), batch(i + 1)] for i in range(10)]
+        return [pairs, [step(*pair) for pair in pairs]]
+
+    matches_eager(scenario)
+
+
 @pytest.mark.parametrize(("entries", "order"), [(100_000, "µs reordered"), (2, "history")])
 def test_the_programs_memory_history_is_left_on(entries, order):
     step = stepgraph.Step(lambda x: (x + 1).sin() + x.cos() * x.tanh())

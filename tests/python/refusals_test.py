@@ -395,7 +395,7 @@ def test_misuse_has_a_clear_error(monkeypatch):
         step(loop)
     with pytest.raises(stepgraph.UsageError, match="not yet warmed up"):
         step.verify(batch(0))
-    monkeypatch.setattr("stepgraph._runtime.cuda_device.open_device", lambda _: None)
+    monkeypatch.setattr("stepgraph._runtime.cuda_device.open_device", lambda *_: None)
     with pytest.raises(stepgraph.UsageError, match="needs a CUDA device"):
         stepgraph.Step(abs)(1)
     monkeypatch.setenv("STEPGRAPH_MODE", "eager")

@@ -114,6 +114,8 @@ class Tape(TorchDispatchMode):
     def reaches(self, tensor):
         return False
 
+    may_write = reaches
+
     def compare(self, later):
         return [], True
 

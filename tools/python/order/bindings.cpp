@@ -67,6 +67,7 @@ void bind_order(nb::module_& module) {
       .def("declare", &Schedule::declare)
       .def("movable_runs", &Schedule::movable_runs)
       .def("barriers", &Schedule::barriers)
+      .def("may_write", &Schedule::may_write)
       .def("longest_chain", &Schedule::longest_chain)
       .def("begin_rehearsal", &Schedule::begin_rehearsal, unlocked)
       .def("differences", differences, unlocked)

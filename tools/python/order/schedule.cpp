@@ -120,6 +120,21 @@ std::vector<std::tuple<std::optional<std::size_t>, std::string>> Schedule::barri
   return found;
 }
 
+bool Schedule::may_write(std::uint64_t begin, std::uint64_t end) const {
+  bool may = false;
+  for (std::size_t node = 0; node < owners_.size() && !may; ++node) {
+    const std::vector<plan::Touch>& touches = graph_.model.touches[node];
+    for (const plan::Touch& touch : touches) {
+      may |= touch.writes && touch.begin < end && begin < touch.end;
+    }
+    if (!touches.empty()) continue;
+    record::each_word(graph_.model.nodes[node], [&](std::uint64_t word, std::uint32_t) {
+      may |= begin <= word && word < end;
+    });
+  }
+  return may;
+}
+
 void Schedule::begin_rehearsal(const std::vector<std::vector<Region>>& regions, bool is_contrary) {
   end_rehearsal();
   arrange(false);

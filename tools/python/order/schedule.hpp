@@ -50,6 +50,8 @@ class Schedule {
   std::vector<std::vector<std::size_t>> movable_runs() const;
   /// For each barrier: its operation, if it has one, and the name of its work.
   std::vector<std::tuple<std::optional<std::size_t>, std::string>> barriers() const;
+  /// Whether a node declares a write to that range, or declares nothing and has an address in it.
+  bool may_write(std::uint64_t begin, std::uint64_t end) const;
   std::size_t longest_chain() const { return plan::extent_of(graph_.model).longest_chain; }
 
   /// Until `end_rehearsal`, the graph also tries each run in the contrary order, or in its own.

@@ -194,6 +194,10 @@ class _Graph:
         storage = tensor.untyped_storage()
         return bool(self._model.reaches(storage.data_ptr(), storage.nbytes()))
 
+    def may_write(self, tensor: Tensor) -> bool:
+        answers = (part.may_write(tensor.untyped_storage()) for part in self._arrangements.values())
+        return self.reaches(tensor) and (not self._arrangements or any(answers))
+
     def compare(self, later: Graph) -> tuple[list[Finding], bool]:
         assert isinstance(later, _Graph)
         differences, is_same = self._model.compare(later._model)

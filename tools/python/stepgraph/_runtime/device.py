@@ -39,6 +39,9 @@ class Graph(Protocol):
     def reaches(self, tensor: Tensor) -> bool:
         """Whether a launch that is no operator, such as Triton's, may use the tensor."""
 
+    def may_write(self, tensor: Tensor) -> bool:
+        """Whether such a launch may change it. Ask before the first launch."""
+
     def compare(self, later: "Graph") -> tuple[list[Finding], bool]:
         """The certain differences, and whether there is none of any kind."""
 

@@ -64,7 +64,7 @@ class Recording:
         self._returned_inputs = [
             index
             for index, static in enumerate(self.inputs)
-            if index in self._written_inputs or (not static.is_cpu and self.graph.reaches(static))
+            if index in self._written_inputs or (not static.is_cpu and self.graph.may_write(static))
         ]
 
     def aliasing(self, call: Call) -> list[Finding]:

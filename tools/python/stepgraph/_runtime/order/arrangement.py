@@ -60,6 +60,11 @@ class Arrangement:
         self.is_settled = not any(runs)
         self.order = "being checked" if any(runs) else "as captured, since nothing can move"
 
+    def may_write(self, storage: torch.UntypedStorage) -> bool:
+        """Before the first launch."""
+        begin = storage.data_ptr()
+        return bool(self._schedule.may_write(begin, begin + storage.nbytes()))
+
     def launch(self) -> None:
         if self.is_settled:
             self._graph.replay()
