@@ -20,12 +20,19 @@ class Allocations:
     def __init__(self, made: dict[int, Block], kept: list[Block]) -> None:
         self._made = made
         self._kept = sorted(kept)
+        self._found: dict[int, list[tuple[int, Block]]] = {}
 
     def made(self, numbers: range, stream: int) -> list[Block]:
         """Those on other streams are other threads'."""
         return [block for block in map(self._made.__getitem__, numbers) if block.stream == stream]
 
-    def kept_at(self, address: int) -> Block | None:
+    def block_at(self, address: int, before: int) -> Block | None:
+        """The last to lie there before that allocation, or else one that lies there in the end."""
+        if address not in self._found:
+            made = self._made.items()
+            self._found[address] = [(n, b) for n, b in made if b.begin <= address < b.end]
+        if earlier := [block for number, block in self._found[address] if number < before]:
+            return earlier[-1]
         index = bisect_right(self._kept, address, key=lambda block: block.begin)
         return self._kept[index - 1] if index > 0 and address < self._kept[index - 1].end else None
 

@@ -33,8 +33,9 @@ class Operation:
             known = (*self.storages, *scratch)
             if any(use.begin <= address < use.end for use in known):
                 continue
-            block = allocations.kept_at(address)
-            if block is not None and block.stream == self.stream:  # Such as cuBLAS's workspace.
+            # It may be cuBLAS's workspace, or a tensor that a kernel's offset merely points into.
+            block = allocations.block_at(address, self.allocated.start)
+            if block is not None and block.stream == self.stream:
                 scratch.append(Use(block.begin, block.end, Access.WRITE))
             elif block is not None and self.draws and block.end - block.begin == _GENERATOR_BYTES:
                 continue
