@@ -75,14 +75,16 @@ def test_an_operator_that_is_not_pytorchs_own_is_unknown():
 def test_temporaries_and_workspaces_are_writes_and_other_addresses_a_barrier():
     made = {3: Block(500, 600, 1), 4: Block(500, 550, 1), 8: Block(700, 710, 1)}
     made |= {5: Block(100, 110, 1), 6: Block(200, 210, 1), 7: Block(300, 310, 2)}
-    known = Allocations(made, [Block(1000, 2000, 1), Block(3000, 3008, 2), Block(4000, 4100, 2)])
+    kept = [Block(1000, 2000, 1), Block(3000, 3008, 2), Block(4000, 4100, 2)]
+    known = Allocations(made, kept, [Block(900, 2000, 1), Block(3000, 5000, 2)])
     given, result = Use(10, 20, READ), Use(100, 110, WRITE, torch.float32)
     operation = Operation("mm", None, 1, [given], [Use(0, 50, READ)], [result], range(5, 8))
     plain = [Use(100, 110, WRITE), Use(200, 210, WRITE), given, result]
     assert operation.all_uses([0, 49, 50, 205], known) == plain
     assert set(operation.all_uses([1500], known)) == {*plain, Use(1000, 2000, WRITE)}
     assert set(operation.all_uses([510], known)) == {*plain, Use(500, 550, WRITE)}
-    for address in (60, 300, 700, 2000, 3000, 4000):
+    assert set(operation.all_uses([950], known)) == {*plain, Use(950, 950, WRITE)}
+    for address in (60, 300, 700, 2000, 3000, 4000, 4500):
         assert operation.all_uses([address], known) is None
     operation.draws = True
     assert operation.all_uses([3000], known) == plain

@@ -14,12 +14,17 @@ class Block(NamedTuple):
     stream: int
 
 
-class Allocations:
-    """`made` has the blocks by their number, and `kept` those that are still in use."""
+def _holder(blocks: list[Block], address: int) -> Block | None:
+    index = bisect_right(blocks, address, key=lambda block: block.begin)
+    return blocks[index - 1] if index > 0 and address < blocks[index - 1].end else None
 
-    def __init__(self, made: dict[int, Block], kept: list[Block]) -> None:
+
+class Allocations:
+    """`made` has the blocks by their number, and `kept` those in use in the end."""
+
+    def __init__(self, made: dict[int, Block], kept: list[Block], segments: list[Block]) -> None:
         self._made = made
-        self._kept = sorted(kept)
+        self._kept, self._segments = sorted(kept), sorted(segments)
         self._found: dict[int, list[tuple[int, Block]]] = {}
 
     def made(self, numbers: range, stream: int) -> list[Block]:
@@ -27,14 +32,17 @@ class Allocations:
         return [block for block in map(self._made.__getitem__, numbers) if block.stream == stream]
 
     def block_at(self, address: int, before: int) -> Block | None:
-        """The last to lie there before that allocation, or else one that lies there in the end."""
+        """The last to lie there before that allocation, or else one that lies there in the end.
+
+        It is empty for memory of the allocator's that is in no block.
+        """
         if address not in self._found:
             made = self._made.items()
             self._found[address] = [(n, b) for n, b in made if b.begin <= address < b.end]
         if earlier := [block for number, block in self._found[address] if number < before]:
             return earlier[-1]
-        index = bisect_right(self._kept, address, key=lambda block: block.begin)
-        return self._kept[index - 1] if index > 0 and address < self._kept[index - 1].end else None
+        segment = _holder(self._segments, address)
+        return _holder(self._kept, address) or (segment and Block(address, address, segment.stream))
 
 
 def count(device: int) -> int:
@@ -62,13 +70,18 @@ def from_snapshot(snapshot: dict[str, Any], device: int, numbers: range) -> Allo
     if len(made) < len(numbers):
         return None
     blocks = [Block(e["addr"], e["addr"] + e["size"], e["stream"]) for e in made]
+    segments = [segment for segment in snapshot["segments"] if segment["device"] == device]
     kept = [
         Block(block["address"], block["address"] + block["requested_size"], segment["stream"])
-        for segment in snapshot["segments"]
+        for segment in segments
         for block in segment["blocks"]
-        if segment["device"] == device and block["state"] == "active_allocated"
+        if block["state"] == "active_allocated"
     ]
-    return Allocations(dict(zip(numbers, blocks[len(made) - len(numbers) :], strict=True)), kept)
+    return Allocations(
+        dict(zip(numbers, blocks[len(made) - len(numbers) :], strict=True)),
+        kept,
+        [Block(s["address"], s["address"] + s["total_size"], s["stream"]) for s in segments],
+    )
 
 
 def since(first: int, device: int) -> Allocations | None:
