@@ -1,3 +1,4 @@
 stepgraph_add_layer(plan
-  SOURCES conflicts.cpp graph.cpp picture.cpp placement.cpp runs.cpp schedule.cpp skyline.cpp
+  SOURCES
+    conflicts.cpp graph.cpp picture.cpp placement.cpp race.cpp runs.cpp schedule.cpp skyline.cpp
   LIBRARIES stepgraph_trace)
