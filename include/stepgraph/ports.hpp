@@ -54,6 +54,7 @@ class PortBase : public Port {
   std::int64_t size() const noexcept { return shape_.size(); }
 
  protected:
+  friend class stepgraph::Operand;
   friend class stepgraph::Queue;
 
   template <class T>
@@ -145,6 +146,7 @@ class Value : public detail::InboundPort {
 
   void set(const T& value) { write(&value, 1, nullptr); }
 
+  /// Inside a call, taking it declares a read.
   const T* data() const { return static_cast<const T*>(bytes_.AnyTensor::data()); }
   /// For views and operations. The step must not write to it.
   Tensor<T> tensor() const { return typed<T>(); }

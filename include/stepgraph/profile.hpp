@@ -16,6 +16,35 @@ struct Profile {
     double critical_seconds = 0;  ///< Of those on the critical path.
   };
 
+  struct Place {
+    std::string kernel;
+    /// `file:line` of its launch or call. Work on `Frame::stream()` and the library's operations
+    /// have one only if validation could read the program's debug info.
+    std::string source;
+  };
+
+  /// Why nodes on the critical path could not start sooner.
+  struct Hold {
+    enum class Cause {
+      barrier,    ///< `work` keeps its place among all other work.
+      data,       ///< It uses what `before` wrote.
+      overwrite,  ///< It writes a tensor that `before` reads.
+      reuse,      ///< Its temporary lies where one of `before` did. See `Reordering::extra_bytes`.
+      same_call,  ///< One call's nodes keep their order.
+      fork,       ///< A fork or a join lies between the two.
+      width       ///< The graph has as many branches as it may.
+    };
+
+    Cause cause = Cause::barrier;
+    Place work;
+    Place before;  ///< What it waited for. Empty at the body's start.
+    Place after;   ///< For a barrier, what waited for it.
+    /// The tensor that both use, or what makes a barrier one.
+    std::string detail;
+    int nodes = 0;
+    double seconds = 0;  ///< Of those nodes.
+  };
+
   double seconds = 0;
   /// By `Frame::section`, in the body's order. Work before the first one has an empty name.
   std::vector<Entry> sections;
@@ -23,8 +52,12 @@ struct Profile {
   std::vector<Entry> kernels;
   /// The nodes that the step's end waited for, one entry each, first to last.
   std::vector<Entry> critical_path;
+  /// Whether the graph was reordered. If not, only the order of the body holds it.
+  bool is_reordered = false;
+  /// What holds the critical path of a reordered graph, with the most time first.
+  std::vector<Hold> holds;
 
-  /// The sections and the kernels, as two tables.
+  /// The sections, the kernels and the holds, as tables.
   std::string text() const;
 };
 

@@ -12,6 +12,8 @@
 #include <utility>
 
 #include "stepgraph/arguments.hpp"
+#include "stepgraph/operand.hpp"
+#include "stepgraph/source.hpp"
 #include "stepgraph/tensor.hpp"
 
 namespace stepgraph {
@@ -35,9 +37,6 @@ struct SharedBytes {
 };
 
 namespace detail {
-/// The base of Input, Value and Output, which a launch passes as pointers.
-struct Port {};
-
 class BodyRun;
 class Device;
 
@@ -108,38 +107,43 @@ class Queue {
   /// Launches a kernel. A Tensor, Input, Value or Output is passed as a pointer to its elements,
   /// and an empty tensor as null. Any other argument converts to its parameter's type.
   /// A pointer to const declares a read of the tensor, and any other pointer a write.
+  /// `grid` is a `dim3`, or anything that makes one.
   template <class... Params, class... Args>
-  void launch(void (*kernel)(Params...), dim3 grid, dim3 block, const Args&... args) {
+  void launch(void (*kernel)(Params...), detail::Grid grid, dim3 block, const Args&... args) {
     launch(kernel, grid, block, SharedBytes{0}, args...);
   }
 
   template <class... Params, class... Args>
-  void launch(void (*kernel)(Params...), dim3 grid, dim3 block, SharedBytes shared,
+  void launch(void (*kernel)(Params...), detail::Grid grid, dim3 block, SharedBytes shared,
               const Args&... args) {
     constexpr bool starts_early = detail::starts_early<Params...>;
     if constexpr (starts_early && sizeof...(Params) == sizeof...(Args) + 1) {
       launch(kernel, grid, block, shared, EarlyStart{}, args...);
     } else {
       static_assert(sizeof...(Params) == sizeof...(Args), "wrong number of kernel arguments");
-      const Call scope{*this, (is_declared<Args> && ...) ? detail::Operation::launch
-                                                         : detail::Operation::undeclared};
+      const Call scope{
+          *this,
+          (is_declared<Args> && ...) ? detail::Operation::launch : detail::Operation::undeclared,
+          grid.source};
       std::tuple<Params...> values{argument<Params>(args)...};
       auto addresses = std::apply(
           [](auto&... value) {
             return std::array<void*, sizeof...(Params)>{static_cast<void*>(&value)...};
           },
           values);
-      launch_kernel(reinterpret_cast<const void*>(kernel), grid, block, shared, addresses.data(),
-                    starts_early);
+      launch_kernel(reinterpret_cast<const void*>(kernel), grid.blocks, block, shared,
+                    addresses.data(), starts_early);
     }
   }
 
-  /// Runs `work(stream)`, such as a cuBLAS call, that reads and writes the tensors listed and
-  /// leaves nothing running on another stream. List its workspace too.
-  template <class Work>
-  void call(std::initializer_list<AnyTensor> reads, std::initializer_list<AnyTensor> writes,
-            Work&& work) {
-    call_as(detail::Operation::call, reads, writes, std::forward<Work>(work));
+  /// Runs `work(stream)`, such as a cuBLAS call, that reads and writes the memory listed and
+  /// leaves nothing running on another stream. List its workspace too. Each list is in braces, or
+  /// is a container such as `std::vector<Operand>`, and holds tensors, ports and ByteRanges.
+  template <class Work, class Reads = std::initializer_list<Operand>,
+            class Writes = std::initializer_list<Operand>>
+  void call(const Reads& reads, const Writes& writes, Work&& work,
+            detail::Source source = detail::Source::here()) {
+    call_as(detail::Operation::call, reads, writes, std::forward<Work>(work), source);
   }
 
  protected:
@@ -155,7 +159,8 @@ class Queue {
   /// Makes the queue's device current, and keeps other threads' work out, for one operation.
   class Call {
    public:
-    explicit Call(Queue& queue, detail::Operation kind = detail::Operation::undeclared);
+    explicit Call(Queue& queue, detail::Operation kind = detail::Operation::undeclared,
+                  detail::Source source = {});
     Call(const Call&) = delete;
     Call& operator=(const Call&) = delete;
     ~Call();
@@ -175,12 +180,12 @@ class Queue {
  private:
   friend struct QueueInternals;
 
-  template <class Work>
-  void call_as(detail::Operation kind, std::initializer_list<AnyTensor> reads,
-               std::initializer_list<AnyTensor> writes, Work&& work) {
-    const Call scope{*this, kind};
-    declare(reads, detail::Access::read);
-    declare(writes, detail::Access::write);
+  template <class Reads, class Writes, class Work>
+  void call_as(detail::Operation kind, const Reads& reads, const Writes& writes, Work&& work,
+               detail::Source source = {}) {
+    const Call scope{*this, kind, source};
+    for (const auto& read : reads) declare(read, detail::Access::read);
+    for (const auto& written : writes) declare(written, detail::Access::write);
     std::forward<Work>(work)(stream_);
   }
 
@@ -212,7 +217,7 @@ class Queue {
 
   void launch_kernel(const void* kernel, dim3 grid, dim3 block, SharedBytes shared,
                      void** arguments, bool starts_early);
-  static void declare(std::initializer_list<AnyTensor> tensors, detail::Access access);
+  static void declare(const Operand& operand, detail::Access access);
 
   int device_;
   cudaStream_t stream_;

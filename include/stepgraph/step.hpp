@@ -40,6 +40,15 @@ struct Reordering {
   std::size_t extra_bytes = std::size_t{8} << 20U;
   /// Whether kernels that take an EarlyStart do start early.
   bool early_starts = true;
+  /// Times the reordered graph and the chain in the first replays, and goes on with the faster.
+  bool keeps_faster = true;
+};
+
+/// The order in which a graph's nodes run.
+enum class GraphOrder {
+  chain,      ///< As the body wrote them.
+  reordered,  ///< By their data.
+  undecided   ///< Both take turns, until it is known which is faster.
 };
 
 struct StepOptions {
@@ -73,11 +82,15 @@ struct StepStats {
   /// The rest describes the graph of the variant that ran last.
   std::size_t segments = 0;
   std::size_t nodes = 0;
-  std::size_t longest_chain = 0;  ///< The most nodes that must run one after another.
+  std::size_t longest_chain = 0;  ///< The most nodes in a row, even if the chain was kept.
   double capture_seconds = 0;
   double instantiate_seconds = 0;
   std::size_t arena_bytes = 0;        ///< What its temporaries take, as placed.
   std::size_t arena_bound_bytes = 0;  ///< The least that any placement of them could take.
+  GraphOrder kept = GraphOrder::chain;
+  /// What a replay took on the GPU in each order, or 0 if the two were not timed.
+  double chain_seconds = 0;
+  double reordered_seconds = 0;
 };
 
 class Step {

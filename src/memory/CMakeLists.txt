@@ -3,5 +3,5 @@ stepgraph_add_layer(memory
     address_range.cpp deferred_releases.cpp device.cpp pool.cpp pool_reports.cpp region.cpp
     storage.cpp
     frame/body_run.cpp frame/capture_log.cpp frame/declarations.cpp frame/forks.cpp
-    frame/temporaries.cpp
+    frame/origins.cpp frame/temporaries.cpp
   LIBRARIES stepgraph_cuda stepgraph_ledger)

@@ -38,6 +38,9 @@ class Storage : public std::enable_shared_from_this<Storage> {
   virtual void rewritten(ledger::Range /*part*/) {}
   /// Why a step cannot run over this memory now, or nothing if it can.
   virtual std::string obstacle() const { return {}; }
+  /// Whether no step may write it, so that taking its address can only be for a read.
+  virtual bool is_read_only() const { return false; }
+  virtual bool is_temporary() const { return false; }
   /// The body for which this thread would be using it, if any.
   virtual std::shared_ptr<BodyRun> user() const;
   /// Notes that work on this Context's stream uses it. The first is its home.

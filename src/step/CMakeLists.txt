@@ -1,8 +1,9 @@
 stepgraph_add_layer(step
   SOURCES
-    body_call.cpp failure.cpp frame.cpp interruption.cpp key.cpp launcher.cpp mode.cpp phase.cpp
-    profile.cpp rank_agreement.cpp step.cpp step_impl.cpp variant.cpp
-    capture/branch.cu capture/reorder.cpp capture/stopwatch.cu capture/uploads.cpp
+    body_call.cpp failure.cpp frame.cpp holds.cpp interruption.cpp key.cpp launcher.cpp mode.cpp
+    phase.cpp profile.cpp rank_agreement.cpp step.cpp step_impl.cpp variant.cpp
+    capture/branch.cu capture/reorder.cpp capture/stopwatch.cu capture/timed_nodes.cpp
+    capture/uploads.cpp
     validate/audit.cpp validate/call_watch.cpp validate/framework.cpp validate/inspection.cpp
     validate/saved_state.cpp validate/scopes.cpp validate/stack_addresses.cpp
     validate/validator.cpp validate/verifier.cpp

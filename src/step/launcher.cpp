@@ -61,6 +61,7 @@ std::shared_ptr<BodyRun> Launcher::make_body(ledger::Reuse reuse, const ledger::
                                       .unwatched = run_unwatched},
                            .state = reinterpret_cast<const StepState*>(setup_.device_state.data()),
                            .collects_declarations = collects_declarations,
+                           .collects_origins = setup_.is_profiling,
                            .on_collective = [this](const std::shared_ptr<cuda::Alarm>& group) {
                              setup_.ranks.add(std::static_pointer_cast<Participant>(group));
                            }};

@@ -6,6 +6,8 @@
 #include <functional>
 #include <unordered_map>
 
+#include "step/holds.hpp"
+
 namespace stepgraph {
 namespace {
 
@@ -46,11 +48,15 @@ std::string table(const char* title, const Entries& entries, double whole) {
 std::string Profile::text() const {
   return fmt::format("{:.1f} us, with {} nodes on the critical path\n", 1e6 * seconds,
                      critical_path.size()) +
-         table("section", sections, seconds) + table("kernel", kernels, seconds);
+         table("section", sections, seconds) + table("kernel", kernels, seconds) +
+         (is_reordered
+              ? detail::holds_text(holds)
+              : "\nEach stream's work runs in order, because StepOptions::reordering is off.\n");
 }
 
-Profile detail::summarize(std::span<const TimedNode> nodes) {
+Profile detail::summarize(std::span<const TimedNode> nodes, const plan::Holds* holds) {
   Profile profile;
+  profile.is_reordered = holds != nullptr;
   if (nodes.empty()) return profile;
   const auto awaited_by = [&](const TimedNode& node) -> const TimedNode* {
     if (node.parents.empty()) return nullptr;
@@ -62,13 +68,18 @@ Profile detail::summarize(std::span<const TimedNode> nodes) {
   };
 
   std::vector<bool> is_critical(nodes.size());
+  std::vector<PathNode> path;
   const TimedNode* last = &*std::ranges::max_element(nodes, {}, &TimedNode::end);
   profile.seconds = last->end;
   for (const TimedNode* node = last; node != nullptr; node = awaited_by(*node)) {
     is_critical[node - nodes.data()] = true;
     profile.critical_path.push_back({node->kernel, 1, time_of(*node), time_of(*node)});
+    if (node->is_in_body)
+      path.push_back({node->node, {node->kernel, node->source}, time_of(*node)});
   }
   std::ranges::reverse(profile.critical_path);
+  std::ranges::reverse(path);
+  if (holds != nullptr) profile.holds = holds_along(path, *holds);
 
   Totals sections{profile.sections};
   Totals kernels{profile.kernels};

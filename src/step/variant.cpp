@@ -143,7 +143,7 @@ Profile Variant::profile() {
   const Executable timed = instantiate(*fresh, device().stream());
   replay(timed, *fresh);
   device().waiter().wait_for_stream();
-  return stopwatch.read(device().stream());
+  return stopwatch.read(device().stream(), setup_.order() == plan::Order::by_data);
 }
 
 void Variant::warm_up() {

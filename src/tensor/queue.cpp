@@ -13,12 +13,12 @@ using detail::BodyRun;
 Queue::Queue(detail::Device& home, BodyRun* body, cudaStream_t stream)
     : device_{home.ordinal()}, stream_{stream}, home_{&home}, body_{body} {}
 
-Queue::Call::Call(Queue& queue, detail::Operation kind) : queue_{queue} {
+Queue::Call::Call(Queue& queue, detail::Operation kind, detail::Source source) : queue_{queue} {
   queue.require_open();
   queue.lock();
   try {
     switched_device_ = cuda::enter_device(queue.device_);
-    outer_ = BodyRun::begin_operation(queue.body_, queue.home_, queue.stream_, kind);
+    outer_ = BodyRun::begin_operation(queue.body_, queue.home_, queue.stream_, kind, source);
   } catch (...) {
     if (switched_device_) cuda::leave_device();
     queue.unlock();
@@ -67,10 +67,19 @@ void Queue::launch_kernel(const void* kernel, dim3 grid, dim3 block, SharedBytes
   body->with_declarations([&](auto& declared) { declared.allow_early_start(kernel); });
 }
 
-void Queue::declare(std::initializer_list<AnyTensor> tensors, detail::Access access) {
-  for (const AnyTensor& tensor : tensors) {
-    if (tensor) tensor.address(access);
+void Queue::declare(const Operand& operand, detail::Access access) {
+  if (operand.tensor_) operand.tensor_.address(access);
+  const ByteRange range = operand.range_;
+  if (range.begin == nullptr) return;
+  // Such a range would conflict with nothing.
+  if (range.bytes > ~reinterpret_cast<std::uintptr_t>(range.begin)) {
+    throw UsageError{fmt::format("a ByteRange of {} bytes at {} passes the end of memory",
+                                 range.bytes, range.begin)};
   }
+  BodyRun* body = BodyRun::here().body;
+  if (body == nullptr) return;
+  body->with_declarations(
+      [&](auto& declared) { declared.touch(range.begin, range.bytes, access, nullptr); });
 }
 
 }  // namespace stepgraph

@@ -36,7 +36,10 @@ void* AnyTensor::address(detail::Access access) const {
   detail::Storage& storage = TensorInternals::storage(*this);
   void* first = storage.use(TensorInternals::part(*this), access) + offset_;
   if (const auto body = storage.user()) {
-    body->with_declarations([&](auto& declared) { declared.touch(first, bytes(), access); });
+    body->with_declarations([&](auto& declared) {
+      declared.touch(first, bytes(), storage.is_read_only() ? detail::Access::read : access,
+                     &storage);
+    });
   }
   return first;
 }

@@ -9,8 +9,8 @@ endif()
 
 stepgraph_add_test(library-tests
   SOURCES
-    agreement_test.cpp comparison_test.cpp failure_text_test.cpp mode_test.cpp phase_test.cpp
-    profile_test.cpp view_test.cpp
+    agreement_test.cpp comparison_test.cpp failure_text_test.cpp holds_test.cpp mode_test.cpp
+    phase_test.cpp profile_test.cpp view_test.cpp
   LIBRARIES stepgraph::stepgraph)
 
 add_library(stepgraph_test_kernels STATIC kernels.cu)
@@ -20,8 +20,9 @@ target_link_libraries(stepgraph_test_kernels PUBLIC stepgraph::stepgraph)
 
 stepgraph_add_test(library-gpu-tests GPU SOME_ALONE
   SOURCES
-    audit_test.cpp branch_test.cpp break_test.cpp deadline_test.cpp device_test.cpp
-    failure_test.cpp fork_test.cpp ops_test.cpp pause_test.cpp pool_test.cpp ports_test.cpp
+    audit_test.cpp branch_test.cpp break_test.cpp deadline_test.cpp declaration_test.cu
+    device_test.cpp failure_test.cpp fork_test.cpp ops_test.cpp pause_test.cpp pool_test.cpp
+    ports_test.cpp
     random_test.cpp reorder_test.cpp samples_test.cpp snapshot_test.cpp speed_test.cpp
     steady_test.cpp step_test.cpp threads_test.cpp thrust_test.cu upload_test.cpp variant_test.cpp
     verify_test.cpp

@@ -32,6 +32,7 @@ class BodyRun::Temporary final : public Storage {
     const bool is_ordered = this_thread.body == body_.get() && this_thread.is_ordered;
     return body_->temporaries_.use(id_, *this, !is_ordered);
   }
+  bool is_temporary() const override { return true; }
   std::shared_ptr<BodyRun> user() const override { return body_; }
 
  private:
@@ -92,7 +93,8 @@ BodyRun::BodyRun(std::shared_ptr<Device> device, Options options)
       forks_{*device_, options_.memory.reuse == ledger::Reuse::never},
       scope_{.random = {options_.state}},
       serial_{++segments_begun} {
-  if (options_.collects_declarations) declarations_.emplace(log_.notes());
+  if (options_.collects_declarations)
+    declarations_.emplace(log_.notes(), options_.collects_origins);
 }
 
 const ThreadWork& BodyRun::here() { return this_thread; }
@@ -104,13 +106,13 @@ std::shared_ptr<BodyRun> BodyRun::find(const Device* home) {
 }
 
 ThreadWork BodyRun::begin_operation(BodyRun* body, Device* device, cudaStream_t stream,
-                                    Operation kind) {
+                                    Operation kind, Source source) {
   if (body == nullptr) body = this_thread.body;
   bool is_ordered = false;
   if (body != nullptr) {
     const Lock lock{body->mutex_};
     body->temporaries_.next_operation();
-    if (body->declarations_) body->declarations_->begin(stream, kind);
+    if (body->declarations_) body->declarations_->begin(stream, kind, source);
     is_ordered = kind != Operation::call && body->forks_.owns(stream);
   }
   return std::exchange(this_thread, {body, device, is_ordered});

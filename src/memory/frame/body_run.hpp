@@ -24,6 +24,7 @@ class BodyRun : public std::enable_shared_from_this<BodyRun> {
     Temporaries::Options memory;
     const StepState* state = nullptr;  ///< In device memory.
     bool collects_declarations = false;
+    bool collects_origins = false;  ///< Along with those, for a profile.
     /// Told of each group of ranks that the body uses.
     std::function<void(const std::shared_ptr<cuda::Alarm>&)> on_collective;
   };
@@ -100,7 +101,7 @@ class BodyRun : public std::enable_shared_from_this<BodyRun> {
   /// Marks the start of an operation on `stream`, and returns what to pass to `end_operation`. If
   /// its queue has no `body`, it counts toward this thread's. `device` may be null too.
   static ThreadWork begin_operation(BodyRun* body, Device* device, cudaStream_t stream,
-                                    Operation kind);
+                                    Operation kind, Source source);
   static void end_operation(const ThreadWork& outer) noexcept;
 
   Device& device() const { return *device_; }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cuda/graph.hpp"
-#include "plan/conflicts.hpp"
+#include "plan/holds.hpp"
 #include "trace/event.hpp"
 
 namespace stepgraph::detail {
@@ -32,6 +32,8 @@ struct CaptureNotes {
   };
 
   std::unordered_map<cudaGraphNode_t, Node> nodes;
+  /// Only of a capture for a profile.
+  std::unordered_map<cudaGraphNode_t, plan::Origin> origins;
   /// Operations that checks see in place of nodes whose arguments differ in every capture.
   std::vector<trace::Event> stand_ins;
   std::vector<std::string> sections{""};

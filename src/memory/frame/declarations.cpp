@@ -1,10 +1,15 @@
 #include "memory/frame/declarations.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace stepgraph::detail {
 
-void Declarations::begin(cudaStream_t stream, Operation kind) noexcept {
+Declarations::Declarations(CaptureNotes& notes, bool collects_origins) : notes_{notes} {
+  if (collects_origins) origins_.emplace();
+}
+
+void Declarations::begin(cudaStream_t stream, Operation kind, Source source) noexcept {
   if (depth_++ > 0) {
     if (kind == Operation::undeclared || thread_ != std::this_thread::get_id()) withdraw();
     return;
@@ -14,45 +19,53 @@ void Declarations::begin(cudaStream_t stream, Operation kind) noexcept {
   thread_ = std::this_thread::get_id();
   stream_ = stream;
   kind_ = kind;
-  is_declared_ = false;
-  if (kind == Operation::undeclared) return;
+  is_declared_ = has_frontier_ = false;
+  if (kind == Operation::undeclared && !origins_) return;
   try {
+    if (origins_) origins_->begin(kind, source);
     cuda::CaptureState state = cuda::capture_state(stream);
     if (state.frontier.empty()) return;
     frontier_ = std::move(state.frontier);
     forked_ = kind != Operation::launch ? cuda::dependents_of(frontier_[0]) : cuda::Nodes{};
-    is_declared_ = true;
+    has_frontier_ = true;
+    is_declared_ = kind != Operation::undeclared;
   } catch (...) {  // NOLINT(bugprone-empty-catch): the operation itself reports a broken stream.
   }
 }
 
 void Declarations::end() noexcept {
   std::erase_if(listed_, [this](const Listed& listed) { return listed.depth == depth_; });
-  if (--depth_ > 0 || !is_declared_) return;
-  is_declared_ = false;
+  if (--depth_ > 0 || !has_frontier_) return;
+  const bool is_declared = std::exchange(is_declared_, false);
   try {
-    claim_nodes();
+    if (is_declared || origins_) claim_nodes(is_declared);
   } catch (...) {  // NOLINT(bugprone-empty-catch): nodes that are not claimed keep their place.
   }
 }
 
-// The operation's nodes must be one chain, from where the stream was to where it is.
-void Declarations::claim_nodes() {
+cuda::Nodes Declarations::added_nodes() const {
   cuda::Nodes chain;
   cuda::Nodes at = cuda::capture_state(stream_).frontier;
   while (!std::ranges::is_permutation(at, frontier_)) {
     const bool is_full = kind_ == Operation::launch && !chain.empty();
-    if (is_full || at.size() != 1 || std::ranges::count(forked_, at[0]) > 0) return;
+    if (is_full || at.size() != 1 || std::ranges::count(forked_, at[0]) > 0) return {};
     chain.push_back(at[0]);
     at = cuda::dependencies_of(at[0]).nodes;
   }
-  for (cudaGraphNode_t node : chain) {
+  return chain;
+}
+
+void Declarations::claim_nodes(bool is_declared) {
+  for (cudaGraphNode_t node : added_nodes()) {
+    if (origins_) notes_.origins[node] = origins_->finish(is_declared);
+    if (!is_declared) continue;
     notes_.nodes[node].touches = touches_;
     notes_.nodes[node].starts_early = starts_early_;
   }
 }
 
-void Declarations::touch(const void* address, std::size_t bytes, Access access) {
+void Declarations::touch(const void* address, std::size_t bytes, Access access,
+                         const Storage* owner) {
   if (!is_declared_ || bytes == 0) return;
   const auto begin = reinterpret_cast<std::uintptr_t>(address);
   const plan::Touch touch{begin, begin + bytes, access != Access::read};
@@ -63,6 +76,7 @@ void Declarations::touch(const void* address, std::size_t bytes, Access access) 
   if (access == Access::unknown && std::ranges::any_of(listed_, covers)) return;
   if (access != Access::unknown) listed_.push_back({touch, depth_});
   touches_.push_back(touch);
+  if (origins_) origins_->add_owner(owner, touch);
 }
 
 // Code that was compiled for a card before Hopper has no wait in it, whatever card runs it.

@@ -1,6 +1,6 @@
 #include "step/capture/stopwatch.hpp"
 
-#include "rules/model/traced_step.hpp"
+#include "step/capture/timed_nodes.hpp"
 
 namespace stepgraph::detail {
 namespace {
@@ -24,21 +24,13 @@ cudaGraphNode_t add_note(cudaGraph_t graph, std::int64_t* time, const cuda::Node
 
 }  // namespace
 
-Stopwatch::Stopwatch(const Recording& recording, Exchange& exchange) {
+Stopwatch::Stopwatch(const Recording& recording, Exchange& exchange)
+    : model_{recording.graph().model},
+      origins_{origins_of(recording)},
+      nodes_{nodes_to_time(model_, origins_)} {
   cudaGraph_t graph = recording.segments.front().graph.get();
-  const plan::Graph& model = recording.graph().model;
   cuda::Nodes timed;
-  std::vector<std::size_t> places(model.nodes.size());
-  for (std::size_t node = 0; node < model.nodes.size(); ++node) {
-    const plan::Graph::Note& note = model.notes[node];
-    if (note.is_inner) continue;
-    const trace::Event& work = model.nodes[note.part_of.value_or(node)];
-    const char* other = note.is_branch ? "a branch" : "(no kernel)";
-    places[node] = timed.size();
-    timed.push_back(recording.graph().handles[node].node);
-    nodes_.push_back(
-        {work.is_operation() ? rules::describe(work) : other, note.section, model.scheduled[node]});
-  }
+  for (const TimedNode& node : nodes_) timed.push_back(recording.graph().handles[node.node].node);
   const std::size_t count = timed.size();
   times_ = exchange.allocate((count + 1) * sizeof(std::int64_t), "profile");
   auto* times = address_of<std::int64_t>(*times_);
@@ -48,14 +40,13 @@ Stopwatch::Stopwatch(const Recording& recording, Exchange& exchange) {
   cudaGraphNode_t start = add_note(graph, times + count, {});
   for (std::size_t i = 0; i < count; ++i) {
     if (nodes_[i].parents.empty()) cuda::add_edge(graph, start, timed[i]);
-    for (std::size_t& parent : nodes_[i].parents) {
-      parent = places[parent];
+    for (const std::size_t parent : nodes_[i].parents) {
       cuda::add_edge(graph, notes[parent], timed[i]);
     }
   }
 }
 
-Profile Stopwatch::read(cudaStream_t stream) {
+Profile Stopwatch::read(cudaStream_t stream, bool is_reordered) {
   std::vector<std::int64_t> times(nodes_.size() + 1);
   cuda::check(cudaMemcpyAsync(times.data(), address_of<std::int64_t>(*times_),
                               times.size() * sizeof(std::int64_t), cudaMemcpyDefault, stream),
@@ -64,7 +55,8 @@ Profile Stopwatch::read(cudaStream_t stream) {
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
     nodes_[i].end = static_cast<double>(times[i] - times.back()) / 1e9;
   }
-  return summarize(nodes_);
+  const plan::Holds holds{model_, origins_};
+  return summarize(nodes_, is_reordered ? &holds : nullptr);
 }
 
 }  // namespace stepgraph::detail

@@ -12,12 +12,15 @@ namespace stepgraph::detail {
 /// take four times as long.
 class Stopwatch {
  public:
+  /// `recording` must outlive it.
   Stopwatch(const Recording& recording, Exchange& exchange);
 
   /// Once the graph has run, and `stream` is idle.
-  Profile read(cudaStream_t stream);
+  Profile read(cudaStream_t stream, bool is_reordered);
 
  private:
+  const plan::Graph& model_;
+  std::vector<plan::Origin> origins_;
   std::shared_ptr<Storage> times_;  // In nanoseconds: each node's end, and then the start.
   std::vector<TimedNode> nodes_;
 };

@@ -76,6 +76,12 @@ __global__ void pass_section(cuda::Waiter::Name name, const std::uint64_t* seque
 
 }  // namespace
 
+bool is_exchange_kernel(std::string_view name) {
+  const auto has = [name](const char* part) { return name.find(part) != std::string_view::npos; };
+  return name.starts_with("_ZN9stepgraph6detail") &&
+         (has("begin_iteration") || has("publish_output") || has("end_iteration"));
+}
+
 void launch_mark(cudaStream_t stream, cuda::Waiter::Name name, const std::uint64_t* sequence,
                  std::uint64_t* section) {
   pass_section<<<1, 1, 0, stream>>>(name, sequence, section);

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 #include "cuda/waiter.hpp"
 #include "stepgraph/random.hpp"
@@ -38,6 +39,9 @@ struct Publication {
   std::uint64_t chunks;
   std::uint64_t depth;
 };
+
+/// Whether a kernel of this mangled name begins or ends an iteration.
+bool is_exchange_kernel(std::string_view name);
 
 /// `expected_chunks` sizes the grid. Any number is copied correctly.
 void launch_begin(cudaStream_t stream, const Ticket* tickets, const std::uint64_t* sequence,

@@ -29,6 +29,7 @@ class Inbound final : public PortStorage {
   void delivered_by(std::uint64_t count);
 
   std::byte* use(ledger::Range part, Access access) override;
+  bool is_read_only() const override { return persists_; }
 
  private:
   std::byte* open_slot();
