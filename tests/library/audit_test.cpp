@@ -115,6 +115,29 @@ TEST_CASE("an audit finds the user's memory freed under the graph") {
   CHECK_THROWS_AS(step.run(), sg::HazardError);
 }
 
+// A driver may keep the addresses of freed device memory, but not those of registered memory.
+TEST_CASE("an audit finds freed memory whose address the host has taken since") {
+  constexpr std::ptrdiff_t page = 4096;
+  constexpr int anonymous = MAP_PRIVATE | MAP_ANONYMOUS;
+  const std::ptrdiff_t offset = GENERATE_COPY(0 * page, -page, page);
+  sg::Context gpu;
+  void* const pages = mmap(nullptr, 3 * page, PROT_READ | PROT_WRITE, anonymous, -1, 0);
+  REQUIRE(pages != MAP_FAILED);
+  void* const memory = static_cast<char*>(pages) + page;
+  REQUIRE(cudaHostRegister(memory, page, cudaHostRegisterMapped) == cudaSuccess);
+  sg::Step step{gpu, [&](sg::Frame& f) { raw_add(static_cast<float*>(memory), 1, f.stream()); }};
+  run(step, 5);
+  gpu.synchronize();
+  REQUIRE(cudaHostUnregister(memory) == cudaSuccess);
+  munmap(pages, 3 * page);
+  void* const wanted = static_cast<char*>(memory) + offset;
+  void* const mapped = mmap(wanted, page, PROT_READ, anonymous | MAP_FIXED_NOREPLACE, -1, 0);
+  const std::shared_ptr<void> unmap{mapped, [](void* at) { munmap(at, page); }};
+  REQUIRE(mapped == wanted);
+  CHECK(thrown<sg::HazardError>([&] { step.audit(); }).hazards().at(0).rule == "freed-memory");
+  CHECK_THROWS_AS(step.run(), sg::HazardError);
+}
+
 TEST_CASE("a graph keeps a tensor whose address was taken before the step") {
   sg::Context gpu;
   auto weights = gpu.zeros<float>({1000}, {"weights", "model"});
