@@ -29,6 +29,13 @@ void train() {
   step.verify();
   std::printf("%zu nodes, at most %zu in a row\n", step.stats().nodes, step.stats().longest_chain);
   std::puts(step.profile().text().c_str());
+
+  for (int i = 0; i < 40; ++i) step.run();
+  gpu.synchronize();
+  const sg::StepStats stats = step.stats();
+  std::printf("%.1f us reordered and %.1f us as a chain; kept the %s\n",
+              1e6 * stats.reordered_seconds, 1e6 * stats.chain_seconds,
+              stats.kept == sg::GraphOrder::chain ? "chain" : "reordered graph");
 }
 
 int main(int argc, char** argv) {

@@ -192,7 +192,8 @@ Recording Launcher::capture(const ledger::Layout* plan, plan::Order order) {
   if (setup_.mode() != Mode::recapture) {
     Recording recording = capture_body(plan, order != plan::Order::as_written);
     if (order != plan::Order::as_written) {
-      reorder(recording.graph(), order, setup_.options.reordering.early_starts);
+      recording.reordering =
+          reorder(recording.graph(), order, setup_.options.reordering.early_starts);
     }
     return recording;
   }
@@ -216,21 +217,26 @@ Recording Launcher::capture_body(const ledger::Layout* plan, bool collects_decla
   const auto body = make_body(ledger::Reuse::captured, plan, collects_declarations);
   Recording recording;
   std::optional<cuda::Capture> capture;
+  cuda::Nodes at_start;
+  const auto frontier = [this] { return cuda::capture_state(device().stream()).frontier; };
   const auto begin_graph = [&] {
     capture.emplace(device().stream());
     body->begin_segment();
     enqueue_begin(chunks);
+    at_start = frontier();
   };
   const auto end_graph = [&]() -> Segment& {
     Segment& segment = end_segment(*body, recording);
     exchange().enqueue_end(segment.outputs);
+    const cuda::Nodes at_end = frontier();
     segment.graph = capture->finish();  // NOLINT(bugprone-unchecked-optional-access): it began.
+    segment.first = at_start.at(0);
+    segment.last = at_end.at(0);
     return segment;
   };
 
   begin_graph();
   const BodyRun::Running running{*body};
-  const cuda::Nodes at_start = cuda::capture_state(device().stream()).frontier;
   const auto on_break = [&](Interruption stop) {
     has_breaks_ = true;
     end_graph().then = std::move(stop);
@@ -239,8 +245,7 @@ Recording Launcher::capture_body(const ledger::Layout* plan, bool collects_decla
   };
   BodyCall{setup_, key_, on_break}.run(*body);
   body->join_forks();
-  recording.is_empty =
-      recording.segments.empty() && cuda::capture_state(device().stream()).frontier == at_start;
+  recording.is_empty = recording.segments.empty() && frontier() == at_start;
   end_graph();
   recording.footprint = body->finish();
   // A Break may have skipped the last iteration's later events.
@@ -254,7 +259,7 @@ Recording Launcher::capture_body(const ledger::Layout* plan, bool collects_decla
 }
 
 void Launcher::launch(const Executable& executable, const Recording& recording,
-                      const std::function<bool()>& counts) {
+                      const std::function<bool()>& counts, const std::shared_ptr<Lap>& lap) {
   require_inputs();
   require_memory(recording);
   exchange().begin_iteration();
@@ -263,7 +268,7 @@ void Launcher::launch(const Executable& executable, const Recording& recording,
   for (const Segment& segment : recording.segments) {
     for (const auto& input : segment.inputs) input->require_ready();
     exchange().make_room(segment.outputs);
-    deliveries_ = exchange().prepare(setup_.name, setup_.state);
+    deliveries_ = exchange().prepare(setup_.name, setup_.state, recording.ending, lap);
     cuda::check(cudaGraphLaunch(executable[done++].get(), device().stream()), "launch the graph");
     try {
       if (counts && !counts()) return commit({});

@@ -34,9 +34,9 @@ class Launcher {
   /// Runs nothing. Temporaries follow `plan`, which may be null.
   Recording capture(const ledger::Layout* plan, plan::Order order);
   /// If `counts` is given, it is called after the launch, and says whether that was an iteration.
-  /// The recording must then have no Break.
+  /// The recording must then have no Break. If `lap` is given, it gets the iteration's time.
   void launch(const Executable& executable, const Recording& recording,
-              const std::function<bool()>& counts = {});
+              const std::function<bool()>& counts = {}, const std::shared_ptr<Lap>& lap = {});
 
   /// Sends what was set to the device, without an iteration.
   void deliver();

@@ -187,6 +187,7 @@ StepStats Step::Impl::stats() const {
   result.longest_chain = extent.longest_chain;
   result.arena_bytes = recording().footprint.layout.placement.bytes;
   result.arena_bound_bytes = recording().arena_bound_bytes;
+  variants_.front().describe_order(result);
   return result;
 }
 

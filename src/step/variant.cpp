@@ -4,23 +4,14 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 
 #include "cuda/at_exit.hpp"
-#include "cuda/graph.hpp"
 #include "step/capture/stopwatch.hpp"
 #include "step/failure.hpp"
 #include "step/range.hpp"
 #include "step/validate/verifier.hpp"
 
 namespace stepgraph::detail {
-namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) { return Seconds{Clock::now() - start}.count(); }
-
-}  // namespace
 
 Variant::Variant(StepSetup& setup, const Key& key)
     : setup_{setup},
@@ -50,7 +41,7 @@ void Variant::guard_capture(const Work& work) {
   try {
     work();
   } catch (...) {
-    if (executable_.empty()) drop_graph();
+    if (executable_.empty() && !contest_) drop_graph();
     trim_arena_quietly();
     if (validator_.has_escaped_on_helper()) setup_.phase.reach(Progress::partial);
     if (setup_.phase.after_failed_capture(current_is<CaptureError>()) == Reaction::raise) {
@@ -97,7 +88,7 @@ void Variant::run() {
       install(std::move(*fresh));
     }
   }
-  if (mode() != Mode::eager) return replay(executable_, live());
+  if (mode() != Mode::eager) return replay_live();
   drop_graph();  // Another variant may have fallen back.
   const NvtxRange range{"stepgraph eager"};
   launcher_.run_eagerly(nullptr);
@@ -119,7 +110,7 @@ void Variant::verify(double tolerance) {
                       .validator = validator_,
                       .capture = [this](auto plan, auto order) { return capture(plan, order); },
                       .live = replays ? recording() : nullptr,
-                      .executable = executable_,
+                      .executable = contest_ ? contest_->kept(executable_) : executable_,
                       .tolerance = tolerance});
   } catch (...) {
     setup_.ranks.fail(current_message());  // The others may have counted the iteration.
@@ -161,16 +152,6 @@ void Variant::warm_up() {
   ++setup_.stats.eager_runs;
 }
 
-void Variant::replay(const Executable& executable, const Recording& recording) {
-  const NvtxRange range{"stepgraph replay"};
-  const Hooks& hooks = setup_.options.hooks;
-  if (hooks.before_replay) hooks.before_replay();
-  launcher_.launch(executable, recording);
-  phase_.count_replay();
-  ++setup_.stats.replays;
-  if (hooks.after_replay) hooks.after_replay();
-}
-
 void Variant::capture_first() {
   if (refuse_recapture(false)) return;
   // A capture would run any escaped work for real, and advance the body's host state. So hazards
@@ -203,6 +184,7 @@ void Variant::capture_first() {
   validator_.inspect(recording, mode(), findings);
   if (!tolerate(std::move(findings), true)) return;
   install(std::move(recording));
+  start_contest();
   validator_.drop_watched_calls();
   phase_.pass_audit(setup_.state.iteration);
   device().pool().trim_arena();
@@ -248,6 +230,7 @@ void Variant::recapture() {
 std::optional<Recording> Variant::audit_graph() {
   const NvtxRange range{"stepgraph audit"};
   launcher_.require_memory(live());
+  if (contest_) contest_->drop_loser(executable_, *setup_.exchange);
   Recording fresh = capture(&live().footprint.layout);
   ++setup_.stats.audits;
   Findings findings = validator_.compare(live().graph().model, validator_.prepare(fresh));
@@ -303,25 +286,6 @@ bool Variant::replan(const Recording& recording) {
   return pages(*plan_) < pages(taken) || setup_.order() == plan::Order::by_data;
 }
 
-void Variant::install(Recording recording) {
-  const bool may_update =
-      executable_.size() == 1 && !recording.has_breaks() && !recording.has_branches();
-  if (!may_update || !cuda::try_update(executable_[0].get(), recording.segments[0].graph.get())) {
-    const auto began = Clock::now();
-    executable_.clear();  // A failed update may have left it in part changed.
-    try {
-      executable_ = instantiate(recording, device().stream());
-    } catch (...) {
-      drop_graph();
-      rethrow_from_capture();
-    }
-    ++setup_.stats.instantiations;
-    setup_.stats.instantiate_seconds = seconds_since(began);
-  }
-  recording_ = std::move(recording);
-  phase_.set_has_graph(true);
-}
-
 bool Variant::tolerate(Findings findings, bool body_ran) {
   validator_.drop_accepted(findings);
   if (findings.empty()) return true;
@@ -348,12 +312,6 @@ void Variant::fall_back(const std::string& cause, bool body_ran) {
   setup_.options.on_warning(fmt::format(
       "'{}' runs eagerly from iteration {} on{}: {}", setup_.options.name, setup_.state.iteration,
       body_ran ? ", for which its host code runs twice" : "", cause));
-}
-
-void Variant::drop_graph() {
-  executable_.clear();
-  recording_.reset();
-  phase_.set_has_graph(false);
 }
 
 void Variant::trim_arena_quietly() const noexcept {

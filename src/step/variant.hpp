@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 
+#include "step/contest.hpp"
 #include "step/launcher.hpp"
 #include "step/validate/validator.hpp"
 
@@ -27,8 +29,15 @@ class Variant {
   const Key& key() const { return launcher_.key(); }
   /// Null while it has no graph.
   const Recording* recording() const { return recording_ ? &*recording_ : nullptr; }
+  /// Sets the members that say in which order its graph runs.
+  void describe_order(StepStats& stats) const;
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  static double seconds_since(Clock::time_point start) {
+    return Seconds{Clock::now() - start}.count();
+  }
   Device& device() const { return setup_.device(); }
   Mode mode() const { return setup_.mode(); }
   const ledger::Layout* plan() const { return plan_ ? &*plan_ : nullptr; }
@@ -42,7 +51,9 @@ class Variant {
   void settle_with_ranks(const VariantPhase& before);
 
   void warm_up();
-  void replay(const Executable& executable, const Recording& recording);
+  void replay(const Executable& executable, const Recording& recording,
+              const std::shared_ptr<Lap>& lap = {});
+  void replay_live();
 
   void capture_first();
   void recapture();
@@ -54,6 +65,10 @@ class Variant {
   /// Plans again after a capture that strayed from the plan. Returns whether that gains anything.
   bool replan(const Recording& recording);
   void install(Recording recording);
+  /// Instantiates the live graph again as a chain, if it was reordered and the two can race.
+  void start_contest();
+  /// For a graph with branches, of which CUDA allows only one executable.
+  void capture_chain();
 
   /// Returns false if the policy is to fall back, which it has then done.
   bool tolerate(Findings findings, bool body_ran);
@@ -72,7 +87,9 @@ class Variant {
   std::optional<ledger::Layout> warm_up_layout_;
   std::optional<ledger::Layout> plan_;
   std::optional<Recording> recording_;
-  Executable executable_;
+  Executable executable_;  // Empty once it has lost a contest, and been dropped.
+  std::unique_ptr<Contest> contest_;
+  bool is_for_replay_ = false;
 };
 
 }  // namespace stepgraph::detail

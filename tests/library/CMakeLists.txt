@@ -20,12 +20,11 @@ target_link_libraries(stepgraph_test_kernels PUBLIC stepgraph::stepgraph)
 
 stepgraph_add_test(library-gpu-tests GPU SOME_ALONE
   SOURCES
-    audit_test.cpp branch_test.cpp break_test.cpp deadline_test.cpp declaration_test.cu
-    device_test.cpp failure_test.cpp fork_test.cpp ops_test.cpp pause_test.cpp pool_test.cpp
-    ports_test.cpp
-    random_test.cpp reorder_test.cpp samples_test.cpp snapshot_test.cpp speed_test.cpp
-    steady_test.cpp step_test.cpp threads_test.cpp thrust_test.cu upload_test.cpp variant_test.cpp
-    verify_test.cpp
+    audit_test.cpp branch_test.cpp break_test.cpp contest_test.cpp deadline_test.cpp
+    declaration_test.cu device_test.cpp failure_test.cpp fork_test.cpp ops_test.cpp pause_test.cpp
+    pool_test.cpp ports_test.cpp random_test.cpp reorder_test.cpp samples_test.cpp shortcut_test.cpp
+    snapshot_test.cpp speed_test.cpp steady_test.cpp step_test.cpp threads_test.cpp thrust_test.cu
+    upload_test.cpp variant_test.cpp verify_test.cpp
     differential/differential_test.cpp differential/generator.cpp differential/machine.cpp
     differential/model.cpp
   LIBRARIES stepgraph_test_kernels)

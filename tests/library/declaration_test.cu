@@ -175,7 +175,7 @@ TEST_CASE("a profile names raw work by its neighbours, and temporaries that shar
   const sg::Profile profile = reordered_step(gpu, body).profile();
   INFO(profile.text());
   const sg::Profile::Hold barrier = hold_of(profile, Cause::barrier);
-  CHECK_THAT(barrier.work.kernel, mentions("sleep"));
+  CHECK_THAT(barrier.work.kernel, mentions("stay_busy"));
   CHECK(barrier.before.source == at_line(line + 3));
   CHECK(barrier.after.source == at_line(line + 5));
   const sg::Profile::Hold reuse = hold_of(profile, Cause::reuse);

@@ -66,6 +66,15 @@ __global__ void mix_early(sg::EarlyStart start, int* to, const int* from, int sa
   mix_into(to, from, salt);
 }
 
+__global__ void slow_in_company(int* to, const int* running, int amount) {
+  int* count = const_cast<int*>(running);
+  atomicAdd(count, 1);
+  spin(30);
+  if (atomicAdd(count, 0) > 1) spin(270);
+  atomicSub(count, 1);
+  *to += amount;
+}
+
 __global__ void blend(int* to, int count, const int* from, int from_count, int salt,
                       kernel::Blend how, int microseconds) {
   spin(microseconds);
@@ -101,6 +110,7 @@ void (*const kernel::sleep_if)(const int*, int) = ::sleep_if;
 void (*const kernel::mix)(int*, const int*, int) = ::mix;
 void (*const kernel::mix_early)(sg::EarlyStart, int*, const int*, int, int) = ::mix_early;
 void (*const kernel::write_to_const)(int*, const int*) = ::write_to_const;
+void (*const kernel::slow_in_company)(int*, const int*, int) = ::slow_in_company;
 void (*const kernel::blend)(int*, int, const int*, int, int, Blend, int) = ::blend;
 void (*const kernel::add_offset)(Roomy) = ::add_offset;
 void (*const kernel::trap)() = ::trap;

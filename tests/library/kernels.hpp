@@ -21,6 +21,9 @@ extern void (*const mix_early)(sg::EarlyStart, int* to, const int* from, int sal
                                int microseconds);
 /// It breaks its word, and writes through the pointer to const.
 extern void (*const write_to_const)(int* unused, const int* to);
+/// One thread. `*to += amount`, which takes ten times as long beside another launch of it. The two
+/// find each other through `running`, which they leave as it was.
+extern void (*const slow_in_company)(int* to, const int* running, int amount);
 enum class Blend { overwrite, accumulate, below_three };
 constexpr unsigned digest(unsigned before, int element) {
   return (before ^ before >> 13U) * 2654435761U + static_cast<unsigned>(element);

@@ -76,6 +76,34 @@ TEST_CASE("two ranks bring their own communicator") {
   check_both_pass("rank: borrowed communicator");
 }
 
+// Ranks may keep different orders. Here one may never race, so its graph meets both of the other's.
+TEST_CASE("rank: race", "[.rank]") {
+  sg::Context gpu;
+  sg::Communicator ranks{gpu, sg::World::from_environment()};
+  for (const bool do_both_race : {true, false}) {
+    const auto rows = gpu.zeros<float>({2, 1});
+    const auto total = gpu.zeros<float>({1});
+    sg::StepOptions options = strictly();
+    options.reordering.enabled = true;
+    options.reordering.keeps_faster = ranks.rank() == 0 || do_both_race;
+    const auto body = [&](sg::Frame& f) {
+      const auto grad = f.full<float>({1}, static_cast<float>(ranks.rank() + 1));
+      for (int i = 0; i < 2; ++i) f.launch(kernel::add, 1, 1, rows[i], 1.F);
+      ranks.all_reduce(f, grad);
+      f.launch(kernel::add_scaled, 1, 1, total, grad, nullptr);
+    };
+    sg::Step step{gpu, body, options};
+    run(step, 40);
+    gpu.synchronize();
+    CHECK(step.stats().kept != sg::GraphOrder::undecided);
+    step.audit();
+    step.verify();
+    run(step, 4);
+    CHECK(scalar(gpu, total) == 135);
+  }
+}
+TEST_CASE("two ranks stay in step while their graphs race") { check_both_pass("rank: race"); }
+
 TEST_CASE("the sample of ranks runs alone and as two") {
   CHECK(run_command(program("sample-ranks")).output == "rank 0 of 1: w = 1.00\n");
   for (const Outcome& outcome : run_two_ranks(program("sample-ranks"))) {

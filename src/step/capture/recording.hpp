@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "cuda/graph.hpp"
+#include "cuda/edge_changes.hpp"
 #include "memory/frame/body_run.hpp"
 #include "record/graph_reader.hpp"
 #include "step/interruption.hpp"
@@ -17,6 +17,9 @@ namespace stepgraph::detail {
 /// The work up to a Break, or to the end of the body. It takes a ticket of its own.
 struct Segment {
   cuda::Graph graph;
+  /// The kernels that begin and end it.
+  cudaGraphNode_t first = nullptr;
+  cudaGraphNode_t last = nullptr;
   std::vector<std::shared_ptr<Inbound>> inputs;
   std::vector<std::shared_ptr<Outbound>> outputs;
   std::optional<Interruption> then;
@@ -27,6 +30,8 @@ struct Recording {
   std::vector<Segment> segments;
   BodyRun::Footprint footprint;
   Pool::ArenaClaim arena;
+  cuda::EdgeChanges reordering;  ///< What was done to its graphs after the capture.
+  Ending ending = Ending::fenced;
   bool is_empty = false;              ///< The body itself added no node.
   bool records_other_events = false;  ///< Than the last eager iteration did.
   /// It uploads from pinned memory of the user's, in recapture mode.

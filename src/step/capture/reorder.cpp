@@ -81,32 +81,34 @@ Edges wanted_edges(const CapturedGraph& graph, std::size_t node, const Edges& ca
 
 }  // namespace
 
-void reorder(CapturedGraph& graph, plan::Order order, bool early_starts) {
+cuda::EdgeChanges reorder(CapturedGraph& graph, plan::Order order, bool early_starts) {
   withdraw_what_must_stay(graph);
   plan::Graph& model = graph.model;
   model.scheduled = plan::schedule(model, order);
   bool is_whole = plan::keeps_orders(model, model.scheduled);
 
-  // An edge may be reversed, so all removals come before any addition.
-  std::map<std::size_t, std::pair<Edges, Edges>> changed;
+  cuda::EdgeChanges changes;
+  std::map<cudaGraphNode_t, Edges> changed;
   for (std::size_t node = 0; node < model.nodes.size(); ++node) {
     const CapturedGraph::Handle& to = graph.handles[node];
     const Edges captured = captured_edges(graph, node);
     Edges wanted = wanted_edges(graph, node, captured, early_starts);
     const Edges removed = difference(captured, wanted);
-    for (const auto& [from, data] : removed) cuda::remove_edge(to.graph, from, to.node, data);
-    Edges added = difference(wanted, captured);
-    if (!removed.empty() || !added.empty()) changed[node] = {std::move(added), std::move(wanted)};
+    const Edges added = difference(wanted, captured);
+    for (const auto& [from, data] : removed)
+      changes.removed.push_back({to.graph, from, to.node, data});
+    for (const auto& [from, data] : added) changes.added.push_back({to.graph, from, to.node, data});
+    if (!removed.empty() || !added.empty()) changed[to.node] = std::move(wanted);
   }
-  for (const auto& [node, edges] : changed) {
-    const CapturedGraph::Handle& to = graph.handles[node];
-    for (const auto& [from, data] : edges.first) cuda::add_edge(to.graph, from, to.node, data);
-    const Edges written = edges_of(to.node);
-    is_whole &= written.size() == edges.second.size() && difference(written, edges.second).empty();
+  changes.apply();
+  for (const auto& [node, wanted] : changed) {
+    const Edges written = edges_of(node);
+    is_whole &= written.size() == wanted.size() && difference(written, wanted).empty();
   }
   if (!is_whole) {
     throw Error{"the reordered graph has lost a dependency; turn StepOptions::reordering off"};
   }
+  return changes;
 }
 
 }  // namespace stepgraph::detail

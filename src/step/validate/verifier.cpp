@@ -18,7 +18,7 @@ class State {
  public:
   explicit State(Launcher& launcher)
       : device_{launcher.device()},
-        sequence_{&launcher.setup().exchange->sequence()},
+        mailbox_{&launcher.setup().exchange->mailbox()},
         saved_{device_} {
     device_.pool().wait_for_device();
     std::erase_if(device_.scratch(), [](const auto& entry) {
@@ -74,7 +74,7 @@ class State {
 
  private:
   void add(const std::shared_ptr<Storage>& storage) {
-    if (storage.get() == sequence_) return;  // It counts launches, which are not undone.
+    if (storage.get() == mailbox_) return;  // It counts launches, which are not undone.
     const auto begin = reinterpret_cast<std::uintptr_t>(address_of<std::byte>(*storage));
     if (covered_.gaps({begin, begin + storage->bytes()}).empty()) return;
     covered_.add({begin, begin + storage->bytes()});
@@ -89,7 +89,7 @@ class State {
   }
 
   Device& device_;
-  const Storage* sequence_;
+  const Storage* mailbox_;
   SavedState saved_;
   ledger::RangeSet covered_;
   ledger::RangeSet scratch_;

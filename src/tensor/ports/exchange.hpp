@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <span>
 #include <vector>
@@ -18,10 +19,22 @@ class Outbound;
 // Note [Tickets]
 // A Context numbers the iterations of all its steps in one sequence, which host and device each
 // count. Before iteration n the host writes ticket n of a ring in pinned memory: the step's state,
-// and a copy for each port that was set. The iteration's first kernel carries the ticket out. Its
-// last kernel copies the outputs to their rings, and raises a flag in pinned memory to n + 1.
-// So an iteration is one graph launch with arguments that never change, and the flag alone tells
-// the host which slots it may use again.
+// and a copy for each port that was set, with the data itself if that is small. The iteration's
+// first kernel carries the ticket out. Its last kernel copies the outputs to their rings, and
+// raises a flag in pinned memory to n + 1. So an iteration is one graph launch with arguments that
+// never change, and the flag alone tells the host which slots it may use again.
+//
+// A ticket whose launch failed is written again. So the host seals it only after the launch, and
+// only a sealed one may be fetched into device memory by the iteration before. Even then, no port
+// changes before its iteration begins, so work between two iterations sees the earlier one's data.
+//
+// A small output's words carry their iteration's tag, so they need not arrive ahead of the flag.
+
+/// The device's time for the segments of one iteration.
+struct Lap {
+  double seconds = 0;
+  int running = 0;  ///< Segments that were launched, and are not in `seconds` yet.
+};
 
 /// The traffic between the host and the iterations of one Context. Apart from `waiter`, calls
 /// need the device's turn, and the device to be current.
@@ -39,8 +52,8 @@ class Exchange {
   /// Zeroed device memory that is never paused.
   std::shared_ptr<Storage> allocate(std::size_t bytes, const std::string& name);
 
-  /// The device's count of iterations, which is no part of the training state.
-  const Storage& sequence() const { return *sequence_storage_; }
+  /// It has the device's count of iterations, and is no part of the training state.
+  const Storage& mailbox() const { return *mailbox_storage_; }
 
   /// 0 for the Context's first step, 1 for its second, and so on.
   std::uint64_t number_step() { return steps_++; }
@@ -69,29 +82,39 @@ class Exchange {
   /// Waits until the next iteration has a ticket, and a slot in each of `outputs`.
   void make_room(Outputs outputs);
   /// Writes the next iteration's ticket. Nothing is lost if that iteration is never launched.
-  /// Hold the result until then: the ticket points into those ports.
-  [[nodiscard]] Deliveries prepare(cuda::Waiter::Name step, const StepState& state);
+  /// Hold the result until then: the ticket points into those ports. With a `lap`, the
+  /// iteration is timed.
+  [[nodiscard]] Deliveries prepare(cuda::Waiter::Name step, const StepState& state,
+                                   Ending ending = Ending::fenced, std::shared_ptr<Lap> lap = {});
   void enqueue_begin(StepState* state, std::uint64_t expected_chunks);
   void enqueue_mark(cudaStream_t stream, const std::string& section);
   void enqueue_end(Outputs outputs);
+  /// See `detail::add_fetch`.
+  cudaGraphNode_t add_fetch(cudaGraph_t graph) const;
   /// Notes that the prepared iteration was launched, from its first kernel to its last.
   void commit(Outputs outputs, std::int64_t iteration);
+  /// Adds the times of the iterations that have ended to their laps.
+  void collect_laps();
 
  private:
-  Ticket* tickets() const { return reinterpret_cast<Ticket*>(pinned_.get()); }
+  TicketRing* ring() const { return reinterpret_cast<TicketRing*>(pinned_.get()); }
+  Ticket& next_ticket() const { return ring()->tickets[launched_ % ticket_count]; }
+  void write_transfers(const Deliveries& ports);
 
   std::shared_ptr<Device> device_;
   cuda::Pinned pinned_;
   cuda::Stream upload_stream_;
   cuda::Event upload_event_;
-  std::shared_ptr<Storage> sequence_storage_;
-  std::uint64_t* sequence_;
+  std::shared_ptr<Storage> mailbox_storage_;
+  Mailbox* mailbox_;
   std::uint64_t steps_ = 0;
   std::uint64_t launched_ = 0;
   std::uint64_t first_ticket_ = 0;
   std::uint64_t host_buffers_free_after_ = 0;
   Staging staging_;
   std::vector<std::weak_ptr<Inbound>> posted_;
+  std::shared_ptr<Lap> next_lap_;
+  std::deque<std::pair<std::uint64_t, std::shared_ptr<Lap>>> laps_;  // With their sequence numbers.
   bool uploading_ = false;
 };
 

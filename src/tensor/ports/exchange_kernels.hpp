@@ -7,52 +7,30 @@
 #include <span>
 #include <string_view>
 
-#include "cuda/waiter.hpp"
-#include "stepgraph/random.hpp"
+#include "tensor/ports/ticket.hpp"
 
 namespace stepgraph::detail {
-
-inline constexpr std::uint64_t ticket_count = cuda::most_in_flight;
-/// Ports move whole chunks, so their buffers are padded to this.
-inline constexpr std::size_t chunk_bytes = 16;
-
-struct Transfer {
-  const void* from;
-  void* to;
-  std::uint64_t chunks_before;  ///< In this ticket's earlier transfers.
-};
-
-/// What the host tells one iteration. It is small enough to cross the bus in one round trip.
-struct alignas(chunk_bytes) Ticket {
-  static constexpr std::size_t capacity = 20;
-
-  StepState state;
-  std::uint64_t transfer_count;
-  std::uint64_t chunks;
-  Transfer transfers[capacity];
-};
-
-/// Copies `chunks` from a port's device buffer to slot `sequence % depth` of its host ring.
-struct Publication {
-  const void* from;
-  void* ring;
-  std::uint64_t chunks;
-  std::uint64_t depth;
-};
 
 /// Whether a kernel of this mangled name begins or ends an iteration.
 bool is_exchange_kernel(std::string_view name);
 
-/// `expected_chunks` sizes the grid. Any number is copied correctly.
-void launch_begin(cudaStream_t stream, const Ticket* tickets, const std::uint64_t* sequence,
-                  StepState* state, std::uint64_t expected_chunks);
+/// `expected_chunks` sizes the grid and the first read. Any number is copied correctly.
+void launch_begin(cudaStream_t stream, const TicketRing* ring, Mailbox* mailbox, StepState* state,
+                  std::uint64_t expected_chunks);
+
+/// Adds a node with no edges, which copies the next ticket to the mailbox if it is sealed. It must
+/// run between an iteration's first kernel and its last.
+cudaGraphNode_t add_fetch(cudaGraph_t graph, const TicketRing* ring, Mailbox* mailbox);
 
 /// Writes `Waiter::Marks::section`.
-void launch_mark(cudaStream_t stream, cuda::Waiter::Name name, const std::uint64_t* sequence,
+void launch_mark(cudaStream_t stream, cuda::Waiter::Name name, const Mailbox* mailbox,
                  std::uint64_t* section);
 
-/// Publishes, advances `sequence`, and raises `finished` to it.
-void launch_end(cudaStream_t stream, std::span<const Publication> publications,
-                std::uint64_t* sequence, std::uint64_t* finished);
+/// Publishes, advances the mailbox's sequence, and raises `finished` to it.
+void launch_end(cudaStream_t stream, std::span<const Publication> publications, TicketRing* ring,
+                Mailbox* mailbox, std::uint64_t* finished);
+
+/// Whether the last kernel waits for the work before it by itself, on the current device.
+bool can_end_start_early();
 
 }  // namespace stepgraph::detail

@@ -7,7 +7,7 @@
 namespace stepgraph::detail {
 
 /// The ring of an Input or a Value. The host fills the open slot, and the next iteration copies it
-/// to the fixed buffer: a small slot straight from pinned memory, and a large one from a twin in
+/// to the fixed buffer: a small slot through its ticket, and a large one from a twin in
 /// device memory, which is uploaded while earlier iterations run. Calls need the device's turn.
 class Inbound final : public PortStorage {
  public:
@@ -24,6 +24,8 @@ class Inbound final : public PortStorage {
   /// Notes that an iteration read it.
   void consume() { fresh_ = persists_; }
 
+  /// Whether `source` is in device memory.
+  bool is_uploaded() const { return twins_ != nullptr; }
   const std::byte* source() const;
   /// Notes that the open slot is being read until `count` iterations have ended.
   void delivered_by(std::uint64_t count);

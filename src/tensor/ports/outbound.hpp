@@ -41,9 +41,12 @@ class Outbound final : public PortStorage {
     std::int64_t iteration;
   };
 
+  /// The result of an iteration that has ended. It lasts until the next call.
+  std::span<const std::byte> value_of(std::uint64_t sequence);
   void collect();
   bool may_be_replaced(bool flushes) const;
 
+  std::vector<std::uint32_t> untagged_;  // Empty unless results come as TaggedWords.
   std::deque<Expected> in_flight_;
   std::vector<std::int64_t> iterations_;
   std::vector<std::byte> values_;

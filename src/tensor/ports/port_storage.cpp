@@ -23,15 +23,17 @@ std::size_t choose_depth(std::size_t bytes, int wanted) {
 }  // namespace
 
 PortStorage::PortStorage(std::shared_ptr<Exchange> exchange, const char* kind,
-                         const std::string& name, std::size_t bytes, int depth)
+                         const std::string& name, std::size_t bytes, int depth,
+                         std::size_t ring_scale)
     : Storage{name, bytes},
       exchange_{std::move(exchange)},
       kind_{kind},
       slot_bytes_{ledger::round_up(bytes, chunk_bytes)},
+      ring_scale_{ring_scale},
       depth_{choose_depth(bytes, depth)},
       buffer_{exchange_->allocate(slot_bytes_, name.empty() ? kind : name)},
       address_{address_of<std::byte>(*buffer_)},
-      ring_{cuda::make_pinned(depth_ * slot_bytes_)} {}
+      ring_{cuda::make_pinned(depth_ * slot_bytes_ * ring_scale)} {}
 
 PortStorage::~PortStorage() { exchange_->waiter().outlast(in_use_until_); }
 
