@@ -210,6 +210,8 @@ class Suite:
         for name in ("loop", "branch", "buckets", "offload", "port-after"):
             for mode in ("replay", "recapture"):
                 yield f"sample {name} {mode}", partial(self.library_sample, name, mode)
+        # Its Value is set for some iterations only, which the library's own launches must not show.
+        yield "sample break replay", partial(self.library_sample, "break", "replay")
         # It asks for a profile, which needs replay mode.
         yield "sample reorder replay", partial(self.library_sample, "reorder", "replay")
         for mode in CASES:

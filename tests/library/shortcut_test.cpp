@@ -18,7 +18,7 @@ sg::StepOptions declared() {
 }  // namespace
 
 TEST_CASE("steps that share ports get their own data whether the host is ahead or not") {
-  const int size = GENERATE(1, 2048, 4092, 4096);
+  const int size = GENERATE(1, 1020, 1024, 2048, 4092, 4096);
   sg::Context gpu;
   const auto wrong = gpu.zeros<int>({1});
   sg::Input<int> batch{gpu, {size}};

@@ -14,7 +14,7 @@ namespace stepgraph::detail {
 /// Whether a kernel of this mangled name begins or ends an iteration.
 bool is_exchange_kernel(std::string_view name);
 
-/// `expected_chunks` sizes the grid and the first read. Any number is copied correctly.
+/// `expected_chunks` sizes the grid. Any number is copied correctly.
 void launch_begin(cudaStream_t stream, const TicketRing* ring, Mailbox* mailbox, StepState* state,
                   std::uint64_t expected_chunks);
 
