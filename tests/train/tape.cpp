@@ -1,5 +1,10 @@
 #include "train/tape.hpp"
 
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <thread>
+
 namespace reference {
 namespace {
 
@@ -12,14 +17,21 @@ void pair_up(const Matrix& a, const Matrix& b, const Visit& visit) {
   }
 }
 
+/// Calls `visit(row)` for each of `rows`, on all cores if that is worth starting threads for.
 template <class Visit>
-void each_term(const Matrix& a, const Matrix& b, const Visit& visit) {
-  for (int r = 0; r < a.rows; ++r) {
-    for (int c = 0; c < b.rows; ++c) {
-      for (int k = 0; k < a.columns; ++k)
-        visit(r * b.rows + c, r * a.columns + k, c * a.columns + k);
-    }
-  }
+void each_row(int rows, std::int64_t terms, const Visit& visit) {
+  const int cores = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
+  const int shares = terms < 4'000'000 ? 1 : cores;
+  const auto take_share = [&](int share) {
+    for (int row = rows * share / shares; row < rows * (share + 1) / shares; ++row) visit(row);
+  };
+  std::vector<std::jthread> others;
+  for (int share = 1; share < shares; ++share) others.emplace_back(take_share, share);
+  take_share(0);
+}
+
+void add_scaled(double* to, double factor, const double* from, int count) {
+  for (int i = 0; i < count; ++i) to[i] += factor * from[i];
 }
 
 }  // namespace
@@ -37,11 +49,26 @@ Tape::Node Tape::constant(int rows, int columns, const std::function<double(int,
 
 Tape::Node Tape::dot(Node a, Node b) {
   Node out = blank(a->rows, b->rows);
-  each_term(*a, *b, [=](int o, int i, int j) { out->values[o] += a->values[i] * b->values[j]; });
+  const int depth = a->columns;
+  const std::int64_t terms = std::ssize(out->values) * depth;
+  each_row(a->rows, terms, [=](int r) {
+    const double* left = &a->values[r * depth];
+    for (int c = 0; c < b->rows; ++c) {
+      out->values[r * b->rows + c] =
+          std::inner_product(left, left + depth, &b->values[c * depth], 0.);
+    }
+  });
   steps_back_.emplace_back([=] {
-    each_term(*a, *b, [=](int o, int i, int j) {
-      a->grads[i] += out->grads[o] * b->values[j];
-      b->grads[j] += out->grads[o] * a->values[i];
+    const auto grad = [=](int r, int c) { return out->grads[r * b->rows + c]; };
+    each_row(a->rows, terms, [=](int r) {
+      for (int c = 0; c < b->rows; ++c) {
+        add_scaled(&a->grads[r * depth], grad(r, c), &b->values[c * depth], depth);
+      }
+    });
+    each_row(b->rows, terms, [=](int c) {
+      for (int r = 0; r < a->rows; ++r) {
+        add_scaled(&b->grads[c * depth], grad(r, c), &a->values[r * depth], depth);
+      }
     });
   });
   return out;
