@@ -17,7 +17,10 @@ endif()
 add_library(stepgraph_train_model STATIC
   gpt.cpp
   layers/adamw.cu layers/bias.cu layers/classifier.cu layers/embedding.cu layers/gelu.cu
-  layers/linear.cpp layers/norm.cu layers/sampler.cu)
+  layers/junction.cpp layers/linear.cpp layers/norm.cu layers/sampler.cu
+  layers/hopper/boxes.cpp layers/hopper/classifier.cu layers/hopper/gelu.cu
+  layers/hopper/linear.cu layers/hopper/tiling.cu layers/hopper/weight_grads.cu
+  layers/narrow/backward.cu layers/narrow/forward.cu layers/narrow/weight_grads.cu)
 stepgraph_configure_target(stepgraph_train_model)
 # Hopper's own matrix instructions are only in code for sm_90a, which no later card can run.
 set(architectures ${CMAKE_CUDA_ARCHITECTURES})

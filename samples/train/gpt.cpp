@@ -4,6 +4,9 @@
 #include <optional>
 #include <utility>
 
+#include "layers/hopper/layers.hpp"
+#include "layers/junction.hpp"
+
 namespace train {
 namespace {
 
@@ -21,119 +24,129 @@ class Gpt::Pass {
   Pass(Gpt& model, sg::Queue& q, Ids ids, std::optional<sg::Random> random = {})
       : model_{model}, config_{model.config_}, q_{q}, ids_{std::move(ids)}, random_{random} {}
 
+  /// Returns the logits. If `hopper::classify` is to make them, it returns their input.
   Halves forward() {
-    const Parameters& p = model_.parameters_;
-    Floats residual = embed(q_, ids_, master(p.tokens), master(p.positions), dropout(0));
+    Floats residual = embed(q_, ids_, master(p_.tokens), master(p_.positions), dropout(0));
     // Only the end of the backward pass needs them, so this runs beside everything.
     if (random_) sorted_ids_ = sg::sort(q_, ids_);
-    Halves branch;
-    for (int layer = 0; layer < config_.layers; ++layer) {
-      const BlockParameters& block = p.blocks[layer];
-      Saved s;
-      s.before_attention = norm(residual, branch, 3 * layer, block.attention_norm);
-      s.qkv = linear(s.before_attention.out, block.qkv, "qkv");
-      s.attended = attend(q_, config_, s.qkv, dropout(3 * layer + 1));
-      branch = linear(s.attended.out, block.attention_out, "branch");
-      s.before_mlp = norm(residual, branch, 3 * layer + 2, block.mlp_norm);
-      s.widened = model_.linear_.forward_with_gelu(q_, s.before_mlp.out, rounded(block.up.weight),
-                                                   rounded(block.up.bias));
-      branch = linear(s.widened.after, block.down, "branch");
-      if (random_) saved_.push_back(std::move(s));
+    Activated in;
+    for (int index = 0;; ++index) {
+      auto [normed, opened] = cross(q_, model_.linear_, junction(index), in.out, residual);
+      residual = normed.residual;
+      if (random_) saved_.push_back({in, normed, {}, {}});
+      if (index == last_) return opened.out ? opened.out : normed.out;
+      in = opened;
+      if (!opens_attention(index)) continue;
+      const Attended attended = attend(q_, config_, opened.out, attention_dropout(index));
+      if (random_) saved_.back().qkv = opened.out;
+      if (random_) saved_.back().attended = attended;
+      in = {attended.out, {}};
     }
-    last_ = norm(residual, branch, 3 * config_.layers, p.final_norm);
-    return model_.linear_.forward(q_, last_.out, rounded(p.tokens), {}, "logits");
   }
 
-  /// `grad` starts as that of the logits.
-  void backward(Halves grad, Store store, const OnGradients& on_gradients) {
-    const Parameters& p = model_.parameters_;
-    const Floats& grads = model_.state_.grads;
-    store_ = store;
-    partials_ = make_partials(q_, p.vector_size, ids_.size());
-    grad = linear_backward(grad, std::move(last_.out), p.tokens);
-    grad = norm_backward(grad, last_, 3 * config_.layers, p.final_norm, &p.blocks.back().down);
-    for (int layer = config_.layers - 1; layer >= 0; --layer) {
-      const BlockParameters& block = p.blocks[layer];
-      Saved& s = saved_[layer];
-      grad = linear_backward(grad, std::move(s.widened.after), block.down.weight);
-      gelu_backward(q_, grad, std::exchange(s.widened.before, {}), partials(block.up.bias));
-      grad = linear_backward(grad, std::move(s.before_mlp.out), block.up.weight);
-      grad = norm_backward(grad, s.before_mlp, 3 * layer + 2, block.mlp_norm, &block.attention_out);
-      grad = linear_backward(grad, s.attended.out, block.attention_out.weight);
-      grad = attend_backward(q_, config_, grad, std::exchange(s.qkv, {}),
-                             std::exchange(s.attended, {}), dropout(3 * layer + 1));
-      bias_backward(q_, grad, partials(block.qkv.bias));
-      grad = linear_backward(grad, std::move(s.before_attention.out), block.qkv.weight);
-      if (on_gradients) {  // A block's matrices lie together.
-        on_gradients(grads.slice(block.qkv.weight.offset,
-                                 block.down.weight.offset + block.down.weight.size()));
-      }
-      grad = norm_backward(grad, s.before_attention, 3 * layer, block.attention_norm,
-                           layer > 0 ? &p.blocks[layer - 1].down : nullptr);
+  /// Takes what `forward` returned, and gives its gradient.
+  Halves classify(const Halves& top, const Targets& targets, Store store) {
+    if (fuses_classifier_) {
+      return hopper::classify(q_, model_.linear_, top, rounded(p_.tokens), targets,
+                              grads_of(p_.tokens), store);
     }
-    sum_partials(q_, std::exchange(partials_, {}), grads.slice(0, p.vector_size), store);
-    embed_backward(q_, sorted_ids_, residual_grad_, dropout(0), p.tokens.in(grads),
-                   p.positions.in(grads), store);
-    if (on_gradients) on_gradients(grads.slice(0, p.blocks.front().qkv.weight.offset));
+    cross_entropy(q_, top, targets, true);
+    return top;
+  }
+
+  void backward(Halves grad, Store store, const OnGradients& on_gradients) {
+    const Floats& grads = model_.state_.grads;
+    partials_ = make_partials(q_, p_.vector_size, ids_.size());
+    Handover handover;
+    for (int index = last_; index >= 0; --index) {
+      Saved& s = saved_[index];
+      if (opens_attention(index)) {
+        grad = attend_backward(q_, config_, grad, std::exchange(s.qkv, {}),
+                               std::exchange(s.attended, {}), attention_dropout(index));
+        bias_backward(q_, grad, partials(opening(index).bias));
+      }
+      grad = cross_backward(q_, model_.linear_, junction(index), std::move(grad), std::move(s.in),
+                            std::move(s.normed), handover, junction_grads(index, store));
+      if (opens_attention(index) && on_gradients) {  // A block's matrices lie together.
+        const Parameter& down = block(index).down.weight;
+        on_gradients(grads.slice(block(index).qkv.weight.offset, down.offset + down.size()));
+      }
+    }
+    sum_partials(q_, std::exchange(partials_, {}), grads.slice(0, p_.vector_size), store);
+    embed_backward(q_, sorted_ids_, handover.residual_grad, dropout(0), grads_of(p_.tokens),
+                   grads_of(p_.positions), store);
+    if (on_gradients) on_gradients(grads.slice(0, p_.blocks.front().qkv.weight.offset));
   }
 
  private:
+  /// Of a junction, and of the attention that it opens.
   struct Saved {
-    Normed before_attention;
+    Activated in;
+    Normed normed;
     Halves qkv;
     Attended attended;
-    Normed before_mlp;
-    Activated widened;
   };
+
+  // Junction 2n opens the attention of block n, and junction 2n + 1 its MLP.
+  bool opens_attention(int index) const { return index % 2 == 0 && index < last_; }
+  const BlockParameters& block(int index) const { return p_.blocks[index / 2]; }
+  const Affine& opening(int index) const {
+    return index % 2 == 0 ? block(index).qkv : block(index).up;
+  }
+  const Affine& closing(int index) const {
+    return index % 2 == 0 ? block(index - 1).down : block(index).attention_out;
+  }
+  const Affine& norm(int index) const {
+    if (index == last_) return p_.final_norm;
+    return index % 2 == 0 ? block(index).attention_norm : block(index).mlp_norm;
+  }
+
+  Junction junction(int index) const {
+    Junction result{.closing = index > 0 ? rounded(closing(index)) : LinearWeights{},
+                    .dropout = dropout(index / 2 * 3 + index % 2 * 2),
+                    .gain = master(norm(index).weight),
+                    .bias = master(norm(index).bias),
+                    .opening = index < last_ ? rounded(opening(index)) : LinearWeights{},
+                    .has_gelu = index % 2 == 1};
+    if (index == last_ && !fuses_classifier_) result.opening.weight = rounded(p_.tokens);
+    return result;
+  }
+
+  JunctionGrads junction_grads(int index, Store store) const {
+    const bool closes = index > 0;
+    return {.closing_weight = closes ? grads_of(closing(index).weight) : Floats{},
+            .opening_weight = grads_of(index < last_ ? opening(index).weight : p_.tokens),
+            .norm = {partials(norm(index).weight), partials(norm(index).bias),
+                     closes ? partials(closing(index).bias) : Floats{}},
+            .gelu_bias = closes && index % 2 == 0 ? partials(opening(index - 1).bias) : Floats{},
+            .store = store};
+  }
 
   Floats master(const Parameter& p) const { return p.in(model_.state_.weights); }
   Halves rounded(const Parameter& p) const { return p.in(model_.state_.rounded_weights); }
+  LinearWeights rounded(const Affine& layer) const {
+    return {rounded(layer.weight), rounded(layer.bias)};
+  }
+  Floats grads_of(const Parameter& p) const { return p.in(model_.state_.grads); }
   Floats partials(const Parameter& p) const {
     return partials_.slice(p.offset / partial_columns, (p.offset + p.size()) / partial_columns);
   }
   Dropout dropout(int site) const {
     return random_ ? Dropout{config_.dropout, random_->split(site)} : Dropout{};
   }
-
-  /// Adds `branch` to `residual`, and lets go of it.
-  Normed norm(Floats& residual, Halves& branch, int site, const Affine& layer) const {
-    Normed result = add_and_norm(q_, residual, std::exchange(branch, {}), dropout(site),
-                                 master(layer.weight), master(layer.bias));
-    residual = result.residual;
-    return result;
-  }
-
-  /// `source` is the linear layer that made the branch, if there was one. Lets go of `saved`.
-  Halves norm_backward(const Halves& grad, Normed& saved, int site, const Affine& layer,
-                       const Affine* source) {
-    const Store store = residual_grad_ ? Store::add : Store::replace;
-    if (!residual_grad_) residual_grad_ = q_.empty<float>(grad.shape(), "residual gradient");
-    return add_and_norm_backward(q_, grad, std::exchange(saved, {}), dropout(site),
-                                 master(layer.weight), residual_grad_, store,
-                                 {partials(layer.weight), partials(layer.bias),
-                                  source != nullptr ? partials(source->bias) : Floats{}});
-  }
-
-  Halves linear(const Halves& in, const Affine& layer, const char* name) const {
-    return model_.linear_.forward(q_, in, rounded(layer.weight), rounded(layer.bias), name);
-  }
-
-  Halves linear_backward(const Halves& grad, Halves in, const Parameter& weight) const {
-    return model_.linear_.backward(q_, grad, std::move(in), rounded(weight),
-                                   weight.in(model_.state_.grads), store_);
-  }
+  Dropout attention_dropout(int index) const { return dropout(index / 2 * 3 + 1); }
 
   Gpt& model_;
   const Config& config_;
   sg::Queue& q_;
   Ids ids_;
   std::optional<sg::Random> random_;
+  const Parameters& p_ = model_.parameters_;
+  int last_ = 2 * config_.layers;
+  bool fuses_classifier_ = random_ && hopper::takes(q_, ids_.size(), config_.rows());
   sg::Sorted<int> sorted_ids_;
   std::vector<Saved> saved_;
-  Normed last_;
-  Store store_ = Store::replace;
   Floats partials_;
-  Floats residual_grad_;
 };
 
 Gpt::Gpt(sg::Context& gpu, const Config& config, std::uint64_t seed)
@@ -177,15 +190,15 @@ Floats Gpt::backpropagate(sg::Queue& q, const Ids& batch, sg::Random random, int
                           const OnGradients& on_gradients) {
   const std::int64_t micro_batches = batch.shape()[0];
   const auto losses = q.empty<float>({micro_batches, batch.shape()[2]}, "losses");
-  const auto token_count = q.full<std::int64_t>({1}, losses.size(), "token count");
+  const float share = 1 / static_cast<float>(losses.size());
   for (std::int64_t m = 0; m < micro_batches; ++m) {
     Pass pass{*this, q, batch[m][0], random.split(rank * micro_batches + m)};
     section(q, "forward");
-    Halves logits = pass.forward();
-    cross_entropy(q, logits, batch[m][1], config_.vocabulary, token_count, losses[m], true);
+    const Store store = m == 0 ? Store::replace : Store::add;
+    Halves top = pass.forward();
     section(q, "backward");
-    pass.backward(std::move(logits), m == 0 ? Store::replace : Store::add,
-                  m + 1 == micro_batches ? on_gradients : OnGradients{});
+    top = pass.classify(top, {batch[m][1], config_.vocabulary, share, losses[m]}, store);
+    pass.backward(std::move(top), store, m + 1 == micro_batches ? on_gradients : OnGradients{});
   }
   return sg::sum(q, losses);
 }
@@ -198,9 +211,9 @@ void Gpt::update(sg::Queue& q, const Recipe& recipe, const Floats& rate,
 
 Floats Gpt::evaluate(sg::Queue& q, const Ids& micro_batch) {
   const auto losses = q.empty<float>({micro_batch.shape()[1]}, "losses");
-  const auto token_count = q.full<std::int64_t>({1}, losses.size(), "token count");
-  cross_entropy(q, predict(q, micro_batch[0]), micro_batch[1], config_.vocabulary, token_count,
-                losses, false);
+  const float share = 1 / static_cast<float>(losses.size());
+  cross_entropy(q, predict(q, micro_batch[0]), {micro_batch[1], config_.vocabulary, share, losses},
+                false);
   return sg::sum(q, losses);
 }
 

@@ -34,7 +34,7 @@ __global__ void sum_partials_kernel(sg::EarlyStart start, float* grads, const fl
 
 // The number of groups does not depend on the GPU, so neither does the order of the sums.
 Floats make_partials(sg::Queue& q, std::int64_t columns, std::int64_t tokens) {
-  const std::int64_t groups = std::min<std::int64_t>(tokens / 8, 256);
+  const std::int64_t groups = std::min<std::int64_t>(tokens / 16, most_groups);
   return q.empty<float>({columns / partial_columns, groups, partial_columns}, "partial sums");
 }
 

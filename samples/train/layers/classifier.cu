@@ -22,13 +22,11 @@ __device__ float across_token(float value, const AcrossLanes& across_lanes) {
 
 __global__ void __launch_bounds__(1024)
     cross_entropy_kernel(sg::EarlyStart start, Bf16* logits, float* losses, const int* targets,
-                         const std::int64_t* token_count, int vocabulary, int columns,
-                         bool with_gradient) {
+                         float share, int vocabulary, int columns, bool with_gradient) {
   start.wait();
   const std::size_t token = blockIdx.x * blockDim.y + threadIdx.y;
   Bf16* row = logits + token * columns;
   const int target = targets[token];
-  const float weight = 1.F / static_cast<float>(*token_count);
   const auto load = [&](int first) {
     Eight x = Eight::load(row + first);
     if (first + 8 <= vocabulary) return x;
@@ -52,14 +50,14 @@ __global__ void __launch_bounds__(1024)
 
   // The thread that will overwrite the target's logit is the one that reads it.
   if (target / 8 % blockDim.x == threadIdx.x) {
-    losses[token] = (log_sum - static_cast<float>(row[target])) * weight;
+    losses[token] = (log_sum - static_cast<float>(row[target])) * share;
   }
   if (!with_gradient) return;
   __syncwarp();
   for (int first = threadIdx.x * 8; first < columns; first += blockDim.x * 8) {
     Eight x = load(first);
     for (int i = 0; i < 8; ++i) {
-      x[i] = (__expf(x[i] - log_sum) - (first + i == target ? 1.F : 0.F)) * weight;
+      x[i] = (__expf(x[i] - log_sum) - (first + i == target ? 1.F : 0.F)) * share;
     }
     x.store(row + first);
   }
@@ -67,13 +65,11 @@ __global__ void __launch_bounds__(1024)
 
 }  // namespace
 
-void cross_entropy(sg::Queue& q, const Halves& logits, const Ids& targets, int vocabulary,
-                   const sg::Tensor<std::int64_t>& token_count, const Floats& losses,
-                   bool with_gradient) {
+void cross_entropy(sg::Queue& q, const Halves& logits, const Targets& targets, bool with_gradient) {
   const std::int64_t columns = logits.shape()[1];
   const dim3 block = columns <= 4096 ? dim3{warp_threads, 8} : dim3{1024, 1};
-  q.launch(cross_entropy_kernel, blocks_for(targets.size(), block.y), block, logits, losses,
-           targets, token_count, vocabulary, columns, with_gradient);
+  q.launch(cross_entropy_kernel, blocks_for(targets.ids.size(), block.y), block, logits,
+           targets.losses, targets.ids, targets.share, targets.vocabulary, columns, with_gradient);
 }
 
 }  // namespace train

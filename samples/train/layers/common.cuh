@@ -1,6 +1,8 @@
 // Wide loads and stores, sums across threads, and dropout masks.
 #pragma once
 
+#include <stdexcept>
+
 #include <stepgraph/random.cuh>
 
 #include "layers/layers.hpp"
@@ -10,13 +12,27 @@ namespace train {
 inline constexpr int warp_threads = 32;
 inline constexpr unsigned whole_warp = ~0U;
 
+inline void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error{cudaGetErrorString(status)};
+}
+
 inline unsigned blocks_for(std::int64_t items, std::int64_t per_block) {
   return static_cast<unsigned>((items + per_block - 1) / per_block);
 }
 
-/// Kernels that follow a matrix product begin with its last rows, which are still in the L2 cache.
+// Note [Sweeps]
+// An activation is often larger than the L2 cache, which then holds the rows that were written
+// last. So kernels take turns: plain products go from the last token to the first, and the others
+// from the first to the last.
+
 __device__ inline std::size_t last_first(std::size_t turn, std::size_t rows) {
   return rows - 1 - turn;
+}
+
+/// Tells the L2 cache that nothing will read these 128 bytes again, so it need not write them to
+/// memory. That spoils them, and so it counts as a write.
+__device__ inline void discard_line(void* line) {
+  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
 }
 
 /// Two bf16 numbers in one word, as they lie in memory and as the tensor cores take them.
@@ -29,6 +45,10 @@ __device__ inline unsigned bf16_pair(float low, float high) {
 __device__ inline float half_of(unsigned pair, int which) {
   return __uint_as_float(which == 0 ? pair << 16U : pair & 0xffff0000U);
 }
+
+/// Whether an operand's rows go along a product's depth or across it. A weight's go along in the
+/// forward pass, and across in the backward pass.
+enum class Way { along, across };
 
 template <class T, int N>
 struct alignas(N * sizeof(T)) Raw {
@@ -45,8 +65,14 @@ struct Pack {
     return pack;
   }
 
-  static __device__ Pack load(const Bf16* from) {
-    const auto raw = *reinterpret_cast<const Raw<unsigned, N / 2>*>(from);
+  static __device__ Pack load(const Bf16* from) { return widen(fetch(from)); }
+
+  /// A load in two steps, for a kernel that has other work to do before it waits for the data.
+  static __device__ Raw<unsigned, N / 2> fetch(const Bf16* from) {
+    return *reinterpret_cast<const Raw<unsigned, N / 2>*>(from);
+  }
+
+  static __device__ Pack widen(const Raw<unsigned, N / 2>& raw) {
     Pack pack;
     for (int i = 0; i < N; ++i) pack[i] = half_of(raw.items[i / 2], i % 2);
     return pack;

@@ -1,19 +1,11 @@
-// The gradient of GPT-2's GELU, x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))). The forward
-// pass is an epilogue of the matrix product before it.
+// The GELU between a block's two widest products. Without Hopper's kernels, the forward pass is an
+// epilogue of cuBLASLt's, and the backward pass a kernel of its own.
 #include "layers/column_sums.cuh"
+#include "layers/gelu.cuh"
+#include "layers/hopper/layers.hpp"
 
 namespace train {
 namespace {
-
-constexpr float linear_term = 0.7978845608F;
-constexpr float cubic_term = 0.044715F * linear_term;
-
-/// The hardware's tanh errs by 2^-11, which is less than bf16 rounds by.
-__device__ float gate(float x) {
-  float result = 0;
-  asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(x * (linear_term + cubic_term * x * x)));
-  return result;
-}
 
 __global__ void gelu_backward_kernel(sg::EarlyStart start, float* partials, unsigned rows,
                                      Bf16* __restrict__ grad, const Bf16* in) {
@@ -21,10 +13,7 @@ __global__ void gelu_backward_kernel(sg::EarlyStart start, float* partials, unsi
   sum_columns(partials, rows, [=](std::size_t at) {
     const Eight x = Eight::load(in + at);
     Eight dy = Eight::load(grad + at);
-    for (int i = 0; i < 8; ++i) {
-      const float t = gate(x[i]);
-      dy[i] *= 0.5F * (1 + t + x[i] * (1 - t * t) * (linear_term + 3 * cubic_term * x[i] * x[i]));
-    }
+    for (int i = 0; i < 8; ++i) dy[i] *= Gelu{x[i]}.slope;
     dy.store(grad + at);
     return dy;
   });
@@ -32,9 +21,21 @@ __global__ void gelu_backward_kernel(sg::EarlyStart start, float* partials, unsi
 
 }  // namespace
 
-void gelu_backward(sg::Queue& q, const Halves& grad, const Halves& in,
-                   const Floats& bias_partials) {
-  launch_column_sums(q, gelu_backward_kernel, bias_partials, grad.shape()[0], grad, in);
+Activated widen(sg::Queue& q, Linear& linear, const Halves& in, const Halves& weight,
+                const Halves& bias) {
+  return hopper::takes(q, in.shape()[0], weight.shape()[0])
+             ? hopper::widen(q, in, weight, bias)
+             : linear.forward_with_gelu(q, in, weight, bias);
+}
+
+Halves gelu_backward(sg::Queue& q, Linear& linear, const Halves& grad, const Halves& weight,
+                     const Halves& saved, const Floats& bias_partials) {
+  if (hopper::takes(q, saved.shape()[0], saved.shape()[1])) {
+    return hopper::gelu_backward(q, grad, weight, saved, bias_partials);
+  }
+  Halves result = linear.input_grad(q, grad, weight);
+  launch_column_sums(q, gelu_backward_kernel, bias_partials, result.shape()[0], result, saved);
+  return result;
 }
 
 }  // namespace train

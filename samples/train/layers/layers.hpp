@@ -42,6 +42,12 @@ enum class Store { replace, add };
 // `[columns / 128, groups, 128]`, and at the end of the backward pass one kernel adds up the
 // groups, for all vectors at once.
 inline constexpr int partial_columns = 128;
+inline constexpr int most_groups = 256;
+
+// Note [Early loads]
+// Some kernels load weights or optimizer state before `start.wait()`, while the kernel before them
+// still runs. That is safe because only AdamW writes those, and it is the last of a step's kernels
+// to touch them. A graph that held two steps would have to give this up.
 
 // embedding.cu
 Floats embed(sg::Queue& q, const Ids& ids, const Floats& tokens, const Floats& positions,
@@ -58,6 +64,7 @@ struct Normed {
   Floats stats;  ///< Each token's mean and reciprocal deviation.
 };
 /// Adds `branch`, unless it is empty, to the residual stream after dropout, and normalises that.
+/// It spoils `branch`.
 Normed add_and_norm(sg::Queue& q, const Floats& residual, const Halves& branch,
                     const Dropout& dropout, const Floats& gain, const Floats& bias);
 struct NormPartials {
@@ -65,9 +72,10 @@ struct NormPartials {
   Floats bias;
   Floats branch_bias;  ///< Of the linear layer that made the branch. Empty if there was none.
 };
-/// Stores into `residual_grad`, and returns the gradient of the branch, if there was one.
+/// Stores into `residual_grad`, and returns the gradient of the branch, if there was one. It
+/// spoils `grad`. `saved.out` may be empty, which is slower.
 Halves add_and_norm_backward(sg::Queue& q, const Halves& grad, const Normed& saved,
-                             const Dropout& dropout, const Floats& gain,
+                             const Dropout& dropout, const Floats& gain, const Floats& bias,
                              const Floats& residual_grad, Store store,
                              const NormPartials& partials);
 
@@ -81,22 +89,11 @@ Attended attend(sg::Queue& q, const Config& config, const Halves& qkv, const Dro
 Halves attend_backward(sg::Queue& q, const Config& config, const Halves& grad, const Halves& qkv,
                        const Attended& saved, const Dropout& dropout);
 
-// gelu.cu
-/// In place. It also sums the result, which is the gradient of the bias that came before.
-void gelu_backward(sg::Queue& q, const Halves& grad, const Halves& in, const Floats& bias_partials);
-
 // bias.cu
 /// Room for the partial sums of vectors with `columns` elements in all.
 Floats make_partials(sg::Queue& q, std::int64_t columns, std::int64_t tokens);
 void bias_backward(sg::Queue& q, const Halves& grad, const Floats& partials);
 void sum_partials(sg::Queue& q, const Floats& partials, const Floats& grads, Store store);
-
-// classifier.cu
-/// Writes each token's cross-entropy, divided by `token_count`. `with_gradient` replaces the
-/// logits by the gradient of those losses' sum.
-void cross_entropy(sg::Queue& q, const Halves& logits, const Ids& targets, int vocabulary,
-                   const sg::Tensor<std::int64_t>& token_count, const Floats& losses,
-                   bool with_gradient);
 
 // sampler.cu
 /// Draws an id below `vocabulary` from row `position` of the logits.
@@ -121,8 +118,14 @@ void spoil(sg::Queue& q, const Floats& grads, const Floats& value);
 
 // linear.cpp
 struct Activated {
-  Halves before;
-  Halves after;
+  Halves out;
+  Halves saved;  ///< What GELU's gradient needs. Empty if there was no GELU.
+};
+/// A linear layer's output gradient and input, and where their product goes.
+struct WeightGrad {
+  Halves grad;
+  Halves in;
+  Floats result;
 };
 /// Matrix products through cuBLASLt, with fp32 sums. Weights are `[out, in]`.
 class Linear {
@@ -133,17 +136,35 @@ class Linear {
   ~Linear();
 
   /// `bias` may be empty.
-  Halves forward(sg::Queue& q, const Halves& in, const Halves& weight, const Halves& bias,
-                 const char* name);
+  Halves forward(sg::Queue& q, const Halves& in, const Halves& weight, const Halves& bias);
+  /// Saves GELU's input.
   Activated forward_with_gelu(sg::Queue& q, const Halves& in, const Halves& weight,
                               const Halves& bias);
-  /// Stores the weight's gradient, and returns that of the input.
-  Halves backward(sg::Queue& q, const Halves& grad, Halves in, const Halves& weight,
-                  const Floats& weight_grad, Store store);
+  Halves input_grad(sg::Queue& q, const Halves& grad, const Halves& weight);
+  void weight_grad(sg::Queue& q, const WeightGrad& product, Store store);
 
  private:
   class Products;
   std::unique_ptr<Products> products_;
 };
+
+// gelu.cu
+/// A linear layer and the GELU after it.
+Activated widen(sg::Queue& q, Linear& linear, const Halves& in, const Halves& weight,
+                const Halves& bias);
+/// Takes `grad` back through the linear layer after a GELU, whose weight this is, and through that
+/// GELU. It also sums the result, which is the gradient of the bias that came before.
+Halves gelu_backward(sg::Queue& q, Linear& linear, const Halves& grad, const Halves& weight,
+                     const Halves& saved, const Floats& bias_partials);
+
+// classifier.cu
+struct Targets {
+  Ids ids;
+  int vocabulary;
+  float share;    ///< Of each token in the step's mean loss.
+  Floats losses;  ///< Gets each token's cross-entropy, times `share`.
+};
+/// `with_gradient` replaces the logits by the gradient of the losses' sum.
+void cross_entropy(sg::Queue& q, const Halves& logits, const Targets& targets, bool with_gradient);
 
 }  // namespace train

@@ -5,12 +5,14 @@
 #include <stdexcept>
 #include <type_traits>
 
-#include "layers/layers.hpp"
+#include "layers/hopper/layers.hpp"
 
 namespace train {
 namespace {
 
 constexpr std::size_t most_workspace_bytes = std::size_t{32} << 20U;
+/// The trainer's own kernel gains at a product's two ends, and cuBLASLt's in its middle.
+constexpr std::int64_t deepest_own_product = 4096;
 
 void check(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
@@ -149,9 +151,10 @@ class Linear::Products {
 Linear::Linear() : products_{std::make_unique<Products>()} {}
 Linear::~Linear() = default;
 
-Halves Linear::forward(sg::Queue& q, const Halves& in, const Halves& weight, const Halves& bias,
-                       const char* name) {
-  auto out = q.empty<Bf16>({in.shape()[0], weight.shape()[0]}, name);
+Halves Linear::forward(sg::Queue& q, const Halves& in, const Halves& weight, const Halves& bias) {
+  if (hopper::takes(q, in.shape()[0], weight.shape()[0]))
+    return hopper::forward(q, in, weight, bias);
+  auto out = q.empty<Bf16>({in.shape()[0], weight.shape()[0]}, "product");
   products_->multiply(q, out, {in}, {weight, true}, bias, Store::replace);
   return out;
 }
@@ -159,18 +162,22 @@ Halves Linear::forward(sg::Queue& q, const Halves& in, const Halves& weight, con
 Activated Linear::forward_with_gelu(sg::Queue& q, const Halves& in, const Halves& weight,
                                     const Halves& bias) {
   const sg::Shape shape{in.shape()[0], weight.shape()[0]};
-  Activated out{q.empty<Bf16>(shape, "widened"), q.empty<Bf16>(shape, "gelu")};
-  products_->multiply(q, out.after, {in}, {weight, true}, bias, Store::replace, out.before);
-  return out;
+  Activated result{q.empty<Bf16>(shape, "gelu"), q.empty<Bf16>(shape, "widened")};
+  products_->multiply(q, result.out, {in}, {weight, true}, bias, Store::replace, result.saved);
+  return result;
 }
 
-Halves Linear::backward(sg::Queue& q, const Halves& grad, Halves in, const Halves& weight,
-                        const Floats& weight_grad, Store store) {
-  products_->multiply(q, weight_grad, {grad, true}, {in}, {}, store);
-  auto in_grad = q.empty<Bf16>(in.shape(), "input gradient");
-  in = {};  // If that was its last handle, its gradient can take its place.
-  products_->multiply(q, in_grad, {grad}, {weight}, {}, Store::replace);
-  return in_grad;
+Halves Linear::input_grad(sg::Queue& q, const Halves& grad, const Halves& weight) {
+  if (weight.shape()[0] <= deepest_own_product &&
+      hopper::takes(q, grad.shape()[0], weight.shape()[1]))
+    return hopper::input_grad(q, grad, weight);
+  auto result = q.empty<Bf16>({grad.shape()[0], weight.shape()[1]}, "input gradient");
+  products_->multiply(q, result, {grad}, {weight}, {}, Store::replace);
+  return result;
+}
+
+void Linear::weight_grad(sg::Queue& q, const WeightGrad& product, Store store) {
+  products_->multiply(q, product.result, {product.grad, true}, {product.in}, {}, store);
 }
 
 }  // namespace train

@@ -1,29 +1,39 @@
-// The residual addition and the layer norm after it, as one kernel. A warp holds a whole token in
-// registers, as `Chunks` runs of 128 columns.
+// The residual addition and the layer norm after it, as one kernel. Memory sets its speed, so it
+// leaves the L2 cache to the bf16 tensors that it shares with the products on either side.
 #include <stdexcept>
 
-#include "layers/common.cuh"
+#include "layers/norm.cuh"
 
 namespace train {
 namespace {
 
-using Four = Pack<4>;
 constexpr int warps = 8;
-constexpr float epsilon = 1e-5F;
 const dim3 block_shape{warp_threads, warps};
 
-__device__ int column_of(int chunk) { return chunk * partial_columns + threadIdx.x * 4; }
+/// For the fp32 tensors, which are not used again before the cache has turned over.
+__device__ Four load_passing(const float* from) {
+  const float4 x = __ldcs(reinterpret_cast<const float4*>(from));
+  return {{x.x, x.y, x.z, x.w}};
+}
+__device__ void store_passing(const Four& x, float* to) {
+  __stcs(reinterpret_cast<float4*>(to), float4{x[0], x[1], x[2], x[3]});
+}
+
+/// Once the whole warp has used what it read of the row.
+__device__ void discard_row(Bf16* row, int width) {
+  if (threadIdx.x < width / 64) discard_line(row + threadIdx.x * 64);
+}
 
 template <int Chunks>
 __global__ void __launch_bounds__(warp_threads* warps)
     norm_kernel(sg::EarlyStart start, float* __restrict__ new_residual, Bf16* __restrict__ out,
-                float* stats, const float* residual, const Bf16* branch, const float* gain,
+                float* stats, const float* residual, Bf16* branch, const float* gain,
                 const float* bias, Dropout dropout) {
   start.wait();
   constexpr int width = Chunks * partial_columns;
-  const std::size_t row = last_first(blockIdx.x, gridDim.x) * warps + threadIdx.y;
+  const std::size_t row = blockIdx.x * warps + threadIdx.y;
   Four x[Chunks];
-  for (int c = 0; c < Chunks; ++c) x[c] = Four::load(residual + row * width + column_of(c));
+  for (int c = 0; c < Chunks; ++c) x[c] = load_passing(residual + row * width + column_of(c));
   if (branch != nullptr) {
     const DropoutMask mask{dropout};
     Four added[Chunks];
@@ -31,85 +41,85 @@ __global__ void __launch_bounds__(warp_threads* warps)
     for (int c = 0; c < Chunks; ++c) {
       mask.apply(added[c], row * width + column_of(c));
       x[c] += added[c];
-      x[c].store(new_residual + row * width + column_of(c));
+      store_passing(x[c], new_residual + row * width + column_of(c));
     }
   }
 
-  float sum = 0;
-  for (int c = 0; c < Chunks; ++c) sum += x[c][0] + x[c][1] + x[c][2] + x[c][3];
-  const float mean = lane_sum(sum) / width;
-  float squares = 0;
-  for (int c = 0; c < Chunks; ++c) {
-    for (int i = 0; i < 4; ++i) squares += (x[c][i] - mean) * (x[c][i] - mean);
-  }
-  const float scale = rsqrtf(lane_sum(squares) / width + epsilon);
-  if (threadIdx.x == 0) Pack<2>{{mean, scale}}.store(stats + 2 * row);
-
+  const Pack<2> moments = standardise(x);
+  if (branch != nullptr) discard_row(branch + row * width, width);
+  if (threadIdx.x == 0) moments.store(stats + 2 * row);
   for (int c = 0; c < Chunks; ++c) {
     const Four g = Four::load(gain + column_of(c));
     Four y = Four::load(bias + column_of(c));
-    for (int i = 0; i < 4; ++i) y[i] += (x[c][i] - mean) * scale * g[i];
+    for (int i = 0; i < 4; ++i) y[i] += x[c][i] * g[i];
     y.store(out + row * width + column_of(c));
   }
+}
+
+/// The norm's output has half the bytes of its input. It gives back the standardised input to
+/// bf16's precision if every gain outweighs its bias, and is not nearly zero.
+template <int Chunks>
+__device__ bool is_invertible(const float* gain, const float* bias) {
+  bool is_sound = true;
+  for (int c = 0; c < Chunks; ++c) {
+    const Four g = Four::load(gain + column_of(c));
+    const Four b = Four::load(bias + column_of(c));
+    for (int i = 0; i < 4; ++i) is_sound &= fabsf(g[i]) > fabsf(b[i]) + 1e-6F;
+  }
+  return __all_sync(whole_warp, is_sound) != 0;
 }
 
 template <int Chunks>
 __global__ void __launch_bounds__(warp_threads* warps)
     norm_backward_kernel(sg::EarlyStart start, float* __restrict__ residual_grad,
                          Bf16* __restrict__ branch_grad, float* gain_partials, float* bias_partials,
-                         float* branch_partials, const Bf16* grad, const float* residual,
-                         const float* stats, const float* gain, unsigned rows, Store store,
-                         Dropout dropout) {
+                         float* branch_partials, Bf16* grad, const float* residual, const Bf16* out,
+                         const float* stats, const float* gain, const float* bias, unsigned rows,
+                         Store store, Dropout dropout) {
   start.wait();
   constexpr int width = Chunks * partial_columns;
   const DropoutMask mask{dropout};
-  Four gain_sum[Chunks];
-  Four bias_sum[Chunks];
-  Four branch_sum[Chunks];
-  for (std::size_t turn = blockIdx.x * warps + threadIdx.y; turn < rows;
-       turn += gridDim.x * warps) {
-    const std::size_t row = last_first(turn, rows);
+  const bool reads_out = out != nullptr && is_invertible<Chunks>(gain, bias);
+  const auto gain_of = [&](int c) { return Four::load(gain + column_of(c)); };
+  NormSums<Chunks> sums;
+  for (std::size_t row = blockIdx.x * warps + threadIdx.y; row < rows; row += gridDim.x * warps) {
+    const auto at = [&](int c) { return row * width + column_of(c); };
     const Pack<2> moments = Pack<2>::load(stats + 2 * row);
-    const float mean = moments[0];
-    const float scale = moments[1];
-    Four x[Chunks];
-    Four dy[Chunks];
+    Raw<unsigned, 2> fetched[Chunks];
     Four dx[Chunks];
     for (int c = 0; c < Chunks; ++c) {
-      x[c] = Four::load(residual + row * width + column_of(c));
-      dy[c] = Four::load(grad + row * width + column_of(c));
-      if (store == Store::add) dx[c] = Four::load(residual_grad + row * width + column_of(c));
+      fetched[c] = Four::fetch(grad + at(c));
+      if (store == Store::add) dx[c] = load_passing(residual_grad + at(c));
     }
-    float along_ones = 0;
-    float along_x = 0;
-    for (int c = 0; c < Chunks; ++c) {
-      const Four g = Four::load(gain + column_of(c));
-      bias_sum[c] += dy[c];
-      for (int i = 0; i < 4; ++i) {
-        x[c][i] = (x[c][i] - mean) * scale;
-        gain_sum[c][i] += dy[c][i] * x[c][i];
-        dy[c][i] *= g[i];
-        along_ones += dy[c][i];
-        along_x += dy[c][i] * x[c][i];
+    Four x[Chunks];
+    if (reads_out) {
+      for (int c = 0; c < Chunks; ++c) x[c] = Four::load(out + at(c));
+      for (int c = 0; c < Chunks; ++c) {
+        const Four g = gain_of(c);
+        const Four b = Four::load(bias + column_of(c));
+        for (int i = 0; i < 4; ++i) x[c][i] = __fdividef(x[c][i] - b[i], g[i]);
       }
+    } else {
+      for (int c = 0; c < Chunks; ++c) x[c] = load_passing(residual + at(c));
+      for (int c = 0; c < Chunks; ++c) standardise(x[c], moments);
     }
-    along_ones = lane_sum(along_ones) / width;
-    along_x = lane_sum(along_x) / width;
+    Four dy[Chunks];
+    for (int c = 0; c < Chunks; ++c) dy[c] = Four::widen(fetched[c]);
+    add_norm_grad(dx, sums, x, dy, moments[1], gain_of);
+    discard_row(grad + row * width, width);
     for (int c = 0; c < Chunks; ++c) {
-      const std::size_t at = row * width + column_of(c);
-      for (int i = 0; i < 4; ++i) dx[c][i] += scale * (dy[c][i] - along_ones - x[c][i] * along_x);
-      dx[c].store(residual_grad + at);
+      store_passing(dx[c], residual_grad + at(c));
       if (branch_grad == nullptr) continue;
-      mask.apply(dx[c], at);
-      dx[c].store(branch_grad + at);
-      branch_sum[c] += dx[c];
+      mask.apply(dx[c], at(c));
+      dx[c].store(branch_grad + at(c));
+      sums.branch[c] += dx[c];
     }
   }
 #pragma unroll
   for (int c = 0; c < Chunks; ++c) {
-    store_partial<warps>(gain_sum[c], gain_partials, c);
-    store_partial<warps>(bias_sum[c], bias_partials, c);
-    if (branch_grad != nullptr) store_partial<warps>(branch_sum[c], branch_partials, c);
+    store_partial<warps>(sums.gain[c], gain_partials, c);
+    store_partial<warps>(sums.bias[c], bias_partials, c);
+    if (branch_grad != nullptr) store_partial<warps>(sums.branch[c], branch_partials, c);
   }
 }
 
@@ -136,7 +146,7 @@ Normed add_and_norm(sg::Queue& q, const Floats& residual, const Halves& branch,
 }
 
 Halves add_and_norm_backward(sg::Queue& q, const Halves& grad, const Normed& saved,
-                             const Dropout& dropout, const Floats& gain,
+                             const Dropout& dropout, const Floats& gain, const Floats& bias,
                              const Floats& residual_grad, Store store,
                              const NormPartials& partials) {
   Halves branch_grad;
@@ -144,8 +154,8 @@ Halves add_and_norm_backward(sg::Queue& q, const Halves& grad, const Normed& sav
   q.launch(for_width(gain.size(), norm_backward_kernel<1>, norm_backward_kernel<3>,
                      norm_backward_kernel<6>),
            static_cast<unsigned>(partials.gain.shape()[1]), block_shape, residual_grad, branch_grad,
-           partials.gain, partials.bias, partials.branch_bias, grad, saved.residual, saved.stats,
-           gain, grad.shape()[0], store, dropout);
+           partials.gain, partials.bias, partials.branch_bias, grad, saved.residual, saved.out,
+           saved.stats, gain, bias, grad.shape()[0], store, dropout);
   return branch_grad;
 }
 
