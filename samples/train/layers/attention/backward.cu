@@ -1,14 +1,10 @@
-// Two kernels compute the probabilities again: one owns queries, and one owns keys and values. One
-// kernel could do both, but only with atomic additions, whose order would change the result.
-//
-// With P the probabilities and dP their gradient, that of the scores is P * (dP - delta), where a
-// query's delta is the dot product of its output and that output's gradient.
+// Two kernels compute the probabilities again: one owns queries, and one owns keys and values. So
+// no two blocks add to the same gradient.
+#include "layers/attention/paths.hpp"
 #include "layers/attention/tiles.cuh"
 
-namespace train {
+namespace train::attention::portable {
 namespace {
-
-using namespace attention;
 
 template <int D>
 __global__ void __launch_bounds__(threads)
@@ -40,9 +36,7 @@ __global__ void __launch_bounds__(threads)
   float delta[2] = {};
 #pragma unroll
   for (int i = 0; i < D / 4; ++i) {
-    const unsigned output = outputs.words[i / 4][i % 4];
-    const unsigned grad = grads.words[i / 4][i % 4];
-    delta[i % 2] += half_of(output, 0) * half_of(grad, 0) + half_of(output, 1) * half_of(grad, 1);
+    delta[i % 2] += dot_of_pairs(outputs.words[i / 4][i % 4], grads.words[i / 4][i % 4]);
   }
   for (int half = 0; half < 2; ++half) {
     delta[half] = lane_sum<4>(delta[half]);
@@ -138,16 +132,14 @@ __global__ void __launch_bounds__(threads)
 
 }  // namespace
 
-Halves attend_backward(sg::Queue& q, const Config& config, const Halves& grad, const Halves& qkv,
-                       const Attended& saved, const Dropout& dropout) {
+void backward(sg::Queue& q, const Config& config, const Backward& tensors, const Dropout& dropout) {
+  const auto& [qkv_grad, bias_partials, out_grad, qkv, saved] = tensors;
   const dim3 grid = grid_for(config, qkv.shape()[0]);
-  auto qkv_grad = q.empty<Bf16>(qkv.shape(), "qkv gradient");
   const auto deltas = q.empty<float>(saved.log_sums.shape(), "attention deltas");
   q.launch(for_head_size(config, query_grads_kernel<32>, query_grads_kernel<64>), grid, threads,
-           qkv_grad, deltas, qkv, saved.out, grad, saved.log_sums, dropout);
+           qkv_grad, deltas, qkv, saved.out, out_grad, saved.log_sums, dropout);
   q.launch(for_head_size(config, key_grads_kernel<32>, key_grads_kernel<64>), grid, threads,
-           qkv_grad, qkv, grad, saved.log_sums, deltas, dropout);
-  return qkv_grad;
+           qkv_grad, qkv, out_grad, saved.log_sums, deltas, dropout);
 }
 
-}  // namespace train
+}  // namespace train::attention::portable

@@ -1,11 +1,10 @@
 // Softmax is computed online: each query keeps its largest score so far, and rescales its sums
 // when that grows.
+#include "layers/attention/paths.hpp"
 #include "layers/attention/tiles.cuh"
 
-namespace train {
+namespace train::attention::portable {
 namespace {
-
-using namespace attention;
 
 template <int D>
 __global__ void __launch_bounds__(threads)
@@ -69,13 +68,10 @@ __global__ void __launch_bounds__(threads)
 
 }  // namespace
 
-Attended attend(sg::Queue& q, const Config& config, const Halves& qkv, const Dropout& dropout) {
-  const std::int64_t tokens = qkv.shape()[0];
-  Attended result{q.empty<Bf16>({tokens, config.width}, "attention"),
-                  q.empty<float>({tokens * config.heads}, "attention log sums")};
-  q.launch(for_head_size(config, attend_kernel<32>, attend_kernel<64>), grid_for(config, tokens),
-           threads, result.out, result.log_sums, qkv, dropout);
-  return result;
+void forward(sg::Queue& q, const Config& config, const Attended& result, const Halves& qkv,
+             const Dropout& dropout) {
+  q.launch(for_head_size(config, attend_kernel<32>, attend_kernel<64>),
+           grid_for(config, qkv.shape()[0]), threads, result.out, result.log_sums, qkv, dropout);
 }
 
-}  // namespace train
+}  // namespace train::attention::portable

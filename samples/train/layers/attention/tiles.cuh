@@ -113,9 +113,16 @@ __device__ inline float fast_exp2(float x) {
   return x;
 }
 
+__device__ inline float dot_of_pairs(unsigned left, unsigned right) {
+  return half_of(left, 0) * half_of(right, 0) + half_of(left, 1) * half_of(right, 1);
+}
+
+__device__ inline unsigned shared_address(const void* pointer) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
 template <bool Transposed>
-__device__ void load_matrices(unsigned (&to)[4], const std::uint16_t* row) {
-  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(row));
+__device__ void load_matrices(unsigned (&to)[4], unsigned address) {
   // NOLINTNEXTLINE(bugprone-branch-clone): the check does not read the assembly.
   if constexpr (Transposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -128,6 +135,11 @@ __device__ void load_matrices(unsigned (&to)[4], const std::uint16_t* row) {
                  : "r"(address)
                  : "memory");
   }
+}
+
+template <bool Transposed>
+__device__ void load_matrices(unsigned (&to)[4], const std::uint16_t* row) {
+  load_matrices<Transposed>(to, shared_address(row));
 }
 
 __device__ inline void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {

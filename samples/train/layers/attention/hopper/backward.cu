@@ -1,0 +1,73 @@
+// One block to a multiprocessor, with two teams that compute and one that serves them.
+// See Note [One backward kernel].
+#include <algorithm>
+
+#include "layers/attention/hopper/backward_service.cuh"
+#include "layers/attention/hopper/backward_team.cuh"
+
+namespace train::attention::hopper {
+namespace {
+
+using namespace backward_pass;
+
+constexpr int block_threads = (teams + 1) * team_threads;
+
+template <bool Drops>
+__global__ void __launch_bounds__(block_threads, 1)
+    hopper_grads_kernel(sg::EarlyStart start, Bf16* qkv_grad, float* bias_partials,
+                        float* running_sums, int* counters, const float* log_sums,
+                        const Bf16* /*qkv*/, const Bf16* /*out*/, const Bf16* /*out_grad*/,
+                        const __grid_constant__ CUtensorMap qkv,
+                        const __grid_constant__ CUtensorMap out,
+                        const __grid_constant__ CUtensorMap out_grad, Heads heads, BiasGroups bias,
+                        Dropout dropout) {
+  if constexpr (is_target) {
+    Shared& shared = dynamic_shared<Shared>();
+    const Results results{qkv_grad, bias_partials, running_sums, counters, heads, bias};
+    const int warp = uniform(threadIdx.x / warp_threads);
+    if (threadIdx.x == 0) shared.init();
+    __syncthreads();
+    start.wait();
+
+    if (const int role = warp - teams * team_warps; role >= 0) {
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+      if (role == 0) {
+        if (is_elected()) load_pieces(shared, {qkv, out, out_grad, log_sums}, results);
+      } else if (role == 1) {
+        compute_deltas(shared, heads.tiles);
+      } else {
+        relay_sums(shared, results, role - 2);
+      }
+    } else {
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
+      for (unsigned number = 0, step = 0;; ++number) {
+        const Piece piece = shared.take_piece(number);
+        if (piece.place.head < 0) break;
+        Team<Drops>{shared, results, dropout, warp / team_warps, piece, number}.run(step);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void backward(sg::Queue& q, const Config& config, const Backward& tensors, const Dropout& dropout) {
+  const auto& [qkv_grad, bias_partials, out_grad, qkv, saved] = tensors;
+  const Heads heads{config, qkv.shape()[0]};
+  const auto counters = q.zeros<int>({1 + heads.count * heads.tiles}, "attention counters");
+  Floats running_sums;
+  if (heads.tiles > span_tiles) {
+    running_sums = q.empty<float>({heads.count, heads.tiles - span_tiles, tile_rows * head_size},
+                                  "query gradient sums");
+  }
+  const auto kernel =
+      dropout.threshold != 0 ? hopper_grads_kernel<true> : hopper_grads_kernel<false>;
+  const int blocks = std::min(heads.count * heads.tiles / span_tiles, multiprocessors(q));
+  q.launch(kernel, blocks, block_threads,
+           reserve_shared(q, reinterpret_cast<const void*>(kernel), sizeof(Shared)), qkv_grad,
+           bias_partials, running_sums, counters, saved.log_sums, qkv, saved.out, out_grad,
+           TilesOf{qkv}, TilesOf{saved.out}, TilesOf{out_grad}, heads,
+           BiasGroups{tensors, tokens_per_group}, dropout);
+}
+
+}  // namespace train::attention::hopper

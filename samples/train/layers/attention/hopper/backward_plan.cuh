@@ -1,0 +1,117 @@
+// Note [One backward kernel]
+// A piece of work is a span of 256 keys of one head. A block keeps their gradients in registers
+// while it steps through the tiles of queries that see them, from the last to the first. So the
+// probabilities are computed once, and a pair of tiles takes five products rather than seven.
+//
+// A query's gradient has a term from each span before it. Those are added in the order of the
+// spans: each waits for a count in global memory, adds its term to a running sum there, and raises
+// the count. The last, which holds the diagonal, writes the result.
+//
+// That cannot deadlock, however few blocks run at once. Blocks take pieces by ticket once they run,
+// and work on them in that order. A piece waits only for one with a lower ticket, so the lowest
+// unfinished piece is always in a running block, and waits for nothing.
+#pragma once
+
+#include "layers/attention/bias_sums.cuh"
+#include "layers/attention/hopper/swizzled.cuh"
+
+namespace train::attention::hopper::backward_pass {
+
+/// The teams that compute. A third one serves them.
+inline constexpr int teams = 2;
+inline constexpr unsigned query_stages = 3;
+/// One more than a span, so that the next piece's keys can come early.
+inline constexpr unsigned key_stages = span_tiles + 1;
+
+struct Piece {
+  Place place;     ///< A head of -1 says that there is no more work.
+  int first_tile;  ///< Of the span.
+};
+
+/// The global memory that the kernel writes, and its layout.
+struct Results {
+  /// The spans whose terms are in the running sum for a tile of queries.
+  __device__ int* added_spans(const Piece& piece, int tile) const {
+    return counters + 1 + piece.place.head * heads.tiles + tile;
+  }
+  /// It is in the order of a team's registers. Tiles of the first span need none.
+  __device__ float4* running_sum(const Piece& piece, int tile) const {
+    const std::size_t index = piece.place.head * (heads.tiles - span_tiles) + tile - span_tiles;
+    return reinterpret_cast<float4*>(running_sums + index * tile_rows * head_size);
+  }
+  __device__ int width() const { return heads.per_sequence * head_size; }
+
+  Bf16* qkv_grad;
+  float* bias_partials;
+  float* running_sums;
+  int* counters;  ///< They start at zero. The first gives out the tickets.
+  Heads heads;
+  BiasGroups bias;
+};
+
+struct KeyStage {
+  Swizzled keys;
+  Swizzled values;
+};
+
+struct QueryStage {
+  Swizzled queries;
+  Swizzled out_grads;
+  Swizzled outs;
+};
+
+/// Teams take turns at the queries' gradients: even tiles are team 0's, and odd ones team 1's.
+struct Shared {
+  __device__ void init() {
+    constexpr int warps = teams * team_warps;
+    piece_ring.init(1, warps + 1 + teams);
+    key_ring.init(1, 2 * team_warps);
+    query_ring.init(1, warps);
+    for (Barrier& barrier : deltas_filled) barrier.init(1);
+    for (int team = 0; team < teams; ++team) {
+      score_rings[team].init(warps, team_warps);
+      sum_rings[team].init(1, team_warps);
+    }
+    fence_async();
+  }
+
+  /// Every warp but the loader's takes every piece.
+  __device__ Piece take_piece(unsigned number) {
+    piece_ring.await(number);
+    Piece piece = pieces[number % 2];
+    for (int* word :
+         {&piece.place.head, &piece.place.row, &piece.place.column, &piece.first_tile}) {
+      *word = uniform(*word);
+    }
+    piece_ring.release(number);
+    return piece;
+  }
+
+  KeyStage key_stage[key_stages];
+  QueryStage query_stage[query_stages];
+  /// For each team's next tile of queries. Keys are in rows.
+  Swizzled score_grads[teams][span_tiles];
+  float log_sums[query_stages][tile_rows];
+  float deltas[query_stages][tile_rows];
+  Piece pieces[2];
+
+  Ring<2> piece_ring;
+  /// Released by the team that owns the keys, and by the last that multiplies with them.
+  Ring<key_stages> key_ring;
+  Ring<query_stages> query_ring;
+  Barrier deltas_filled[query_stages];
+  Ring<1> score_rings[teams];
+  /// Filled when a team may add to its next running sum, and released when it has.
+  Ring<1> sum_rings[teams];
+};
+
+/// A use of `score_rings` or `sum_rings`, right in its lowest bit, since a piece has an even
+/// number.
+__device__ inline unsigned use_for(unsigned tile) { return tile / teams + 1; }
+
+/// The use of `key_ring` for a tile of a block's `number`th piece. The last tile is freed first.
+__device__ inline unsigned key_use(unsigned number, int tile_in_span) {
+  return number * span_tiles + span_tiles - 1 - tile_in_span;
+}
+
+}  // namespace train::attention::hopper::backward_pass

@@ -1,0 +1,91 @@
+// Products of 64 by 64 matrices on Hopper's tensor cores (wgmma). A whole team starts them, and
+// they run while it goes on. Until `finish_products`, their registers must be left alone.
+#pragma once
+
+#include "layers/attention/hopper/swizzled.cuh"
+
+namespace train::attention::hopper {
+
+/// Whether the index that a product sums over runs along a tile's rows, or down its columns.
+enum class Sum { along, down };
+
+/// The low half of the descriptor of the `k`th 16 terms. Addresses are in units of 16 bytes.
+template <Sum Way>
+__device__ unsigned describe(const Swizzled& tile, int k) {
+  constexpr unsigned leading_offset = 1024 / 16 << 16;
+  return shared_address(&tile) / 16 + leading_offset + k * (Way == Sum::along ? 2 : 128);
+}
+/// The high half: 1024 bytes from 8 rows to the next 8, and the swizzle of 128 bytes.
+inline constexpr unsigned tile_layout = 1024 / 16 | 1U << 30U;
+
+// An assembly statement takes no arrays.
+#define TRAIN_WGMMA                                                                    \
+  "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {%0, %1, %2, %3, %4, %5, %6, " \
+  "%7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, " \
+  "%24, %25, %26, %27, %28, %29, %30, %31}"
+#define TRAIN_FOUR(v) "+f"((v)[0]), "+f"((v)[1]), "+f"((v)[2]), "+f"((v)[3])
+#define TRAIN_SUMS(v)                                                             \
+  TRAIN_FOUR((v)[0]), TRAIN_FOUR((v)[1]), TRAIN_FOUR((v)[2]), TRAIN_FOUR((v)[3]), \
+      TRAIN_FOUR((v)[4]), TRAIN_FOUR((v)[5]), TRAIN_FOUR((v)[6]), TRAIN_FOUR((v)[7])
+
+template <Sum Way, bool Adds>
+__device__ void multiply(Scores& sums, const Swizzled& left, const Swizzled& right, int k) {
+  asm volatile("{ .reg .b64 a, b; mov.b64 a, {%32, %34}; mov.b64 b, {%33, %34};" TRAIN_WGMMA
+               ", a, b, %35, 1, 1, %36, %36; }"
+               : TRAIN_SUMS(sums.values)
+               : "r"(describe<Way>(left, k)), "r"(describe<Way>(right, k)), "n"(tile_layout),
+                 "n"(int{Adds}), "n"(int{Way == Sum::down}));
+}
+
+template <Sum Way, bool Adds>
+__device__ void multiply(Scores& sums, const Rows& left, const Swizzled& right, int k) {
+  const auto& words = left.words[k];
+  asm volatile("{ .reg .b64 b; mov.b64 b, {%36, %37};" TRAIN_WGMMA
+               ", {%32, %33, %34, %35}, b, %38, 1, 1, %39; }"
+               : TRAIN_SUMS(sums.values)
+               : "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]),
+                 "r"(describe<Way>(right, k)), "n"(tile_layout), "n"(int{Adds}),
+                 "n"(int{Way == Sum::down}));
+}
+
+/// Keeps the compiler from moving ordinary use of these registers past this place.
+__device__ inline void pin(Scores& sums) { asm volatile("" : TRAIN_SUMS(sums.values)::"memory"); }
+__device__ inline void pin(Rows& rows) {
+  for (auto& words : rows.words) {
+    for (unsigned& word : words) asm volatile("" : "+r"(word)::"memory");
+  }
+}
+
+#undef TRAIN_SUMS
+#undef TRAIN_FOUR
+#undef TRAIN_WGMMA
+
+template <Sum Way, bool Adds, class Left>
+__device__ void start_product(Scores& sums, const Left& left, const Swizzled& right) {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  multiply<Way, Adds>(sums, left, right, 0);
+#pragma unroll
+  for (int k = 1; k < 4; ++k) multiply<Way, true>(sums, left, right, k);
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/// Starts to set `sums` to `left` times the transpose of `right`.
+template <class Left>
+__device__ void start_dot_rows(Scores& sums, const Left& left, const Swizzled& right) {
+  start_product<Sum::along, false>(sums, left, right);
+}
+
+/// Starts to add `left` times `right`. A `left` in shared memory is transposed first.
+template <class Left>
+__device__ void start_adding(Scores& sums, const Left& left, const Swizzled& right) {
+  start_product<Sum::down, true>(sums, left, right);
+}
+
+/// Waits for all but the last `Running` products, which wrote `sums`.
+template <int Running = 0, class... Results>
+__device__ void finish_products(Results&... sums) {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Running) : "memory");
+  (pin(sums), ...);
+}
+
+}  // namespace train::attention::hopper
