@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "layers/attention/with_bias.hpp"
 #include "layers/hopper/layers.hpp"
 #include "layers/junction.hpp"
 
@@ -61,9 +62,9 @@ class Gpt::Pass {
     for (int index = last_; index >= 0; --index) {
       Saved& s = saved_[index];
       if (opens_attention(index)) {
-        grad = attend_backward(q_, config_, grad, std::exchange(s.qkv, {}),
-                               std::exchange(s.attended, {}), attention_dropout(index));
-        bias_backward(q_, grad, partials(opening(index).bias));
+        grad = attend_backward_with_bias(q_, config_, grad, std::exchange(s.qkv, {}),
+                                         std::exchange(s.attended, {}), attention_dropout(index),
+                                         partials(opening(index).bias));
       }
       grad = cross_backward(q_, model_.linear_, junction(index), std::move(grad), std::move(s.in),
                             std::move(s.normed), handover, junction_grads(index, store));
