@@ -222,7 +222,7 @@ TEST_CASE("every attention kernel matches the float64 reference, and repeats its
     portable::backward(arguments...);
     bias_backward(gpu, tensors.qkv_grad, tensors.bias_partials);
   });
-  if (one_tile::takes(config)) check("one tile", portable::forward, one_tile::backward);
+  if (one_tile::takes(config)) check("one tile", one_tile::forward, one_tile::backward);
   if (hopper::takes(gpu, config)) check("Hopper", hopper::forward, hopper::backward);
 }
 

@@ -28,7 +28,9 @@ Attended attend(sg::Queue& q, const Config& config, const Halves& qkv, const Dro
   const std::int64_t tokens = qkv.shape()[0];
   Attended result{q.empty<Bf16>({tokens, config.width}, "attention"),
                   q.empty<float>({tokens * config.heads}, "attention log sums")};
-  if (attention::hopper::takes(q, config)) {
+  if (attention::one_tile::takes(config)) {
+    attention::one_tile::forward(q, config, result, qkv, dropout);
+  } else if (attention::hopper::takes(q, config)) {
     attention::hopper::forward(q, config, result, qkv, dropout);
   } else {
     attention::portable::forward(q, config, result, qkv, dropout);

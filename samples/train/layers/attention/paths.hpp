@@ -30,6 +30,8 @@ namespace one_tile {
 /// The bias needs a group of partial sums for every so many tokens.
 inline constexpr int tokens_per_group = 16;
 bool takes(const Config& config);
+void forward(sg::Queue& q, const Config& config, const Attended& result, const Halves& qkv,
+             const Dropout& dropout);
 void backward(sg::Queue& q, const Config& config, const Backward& tensors, const Dropout& dropout);
 }  // namespace one_tile
 

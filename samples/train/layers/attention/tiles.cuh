@@ -117,6 +117,11 @@ __device__ inline float dot_of_pairs(unsigned left, unsigned right) {
   return half_of(left, 0) * half_of(right, 0) + half_of(left, 1) * half_of(right, 1);
 }
 
+__device__ inline float dot_of_eights(uint4 left, uint4 right) {
+  return (dot_of_pairs(left.x, right.x) + dot_of_pairs(left.y, right.y)) +
+         (dot_of_pairs(left.z, right.z) + dot_of_pairs(left.w, right.w));
+}
+
 __device__ inline unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }

@@ -2,7 +2,8 @@
 // See Note [One backward kernel].
 #include <algorithm>
 
-#include "layers/attention/hopper/backward_service.cuh"
+#include "layers/attention/hopper/backward_courier.cuh"
+#include "layers/attention/hopper/backward_inputs.cuh"
 #include "layers/attention/hopper/backward_team.cuh"
 
 namespace train::attention::hopper {
@@ -14,36 +15,38 @@ constexpr int block_threads = (teams + 1) * team_threads;
 
 template <bool Drops>
 __global__ void __launch_bounds__(block_threads, 1)
-    hopper_grads_kernel(sg::EarlyStart start, Bf16* qkv_grad, float* bias_partials,
+    hopper_grads_kernel(sg::EarlyStart start, Bf16* /*qkv_grad*/, float* bias_partials,
                         float* running_sums, int* counters, const float* log_sums,
                         const Bf16* /*qkv*/, const Bf16* /*out*/, const Bf16* /*out_grad*/,
+                        const __grid_constant__ CUtensorMap qkv_grad,
                         const __grid_constant__ CUtensorMap qkv,
                         const __grid_constant__ CUtensorMap out,
                         const __grid_constant__ CUtensorMap out_grad, Heads heads, BiasGroups bias,
                         Dropout dropout) {
   if constexpr (is_target) {
     Shared& shared = dynamic_shared<Shared>();
-    const Results results{qkv_grad, bias_partials, running_sums, counters, heads, bias};
+    const Global global{qkv_grad,      qkv,          out,      out_grad, log_sums,
+                        bias_partials, running_sums, counters, heads,    bias};
     const int warp = uniform(threadIdx.x / warp_threads);
     if (threadIdx.x == 0) shared.init();
     __syncthreads();
     start.wait();
 
     if (const int role = warp - teams * team_warps; role >= 0) {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
       if (role == 0) {
-        if (is_elected()) load_pieces(shared, {qkv, out, out_grad, log_sums}, results);
+        if (is_elected()) load_pieces(shared, global);
       } else if (role == 1) {
         compute_deltas(shared, heads.tiles);
       } else {
-        relay_sums(shared, results, role - 2);
+        run_courier(shared, global, role - 2);
       }
     } else {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
       for (unsigned number = 0, step = 0;; ++number) {
         const Piece piece = shared.take_piece(number);
         if (piece.place.head < 0) break;
-        Team<Drops>{shared, results, dropout, warp / team_warps, piece, number}.run(step);
+        Team<Drops>{shared, global, dropout, warp / team_warps, piece, number}.run(step);
       }
     }
   }
@@ -66,7 +69,7 @@ void backward(sg::Queue& q, const Config& config, const Backward& tensors, const
   q.launch(kernel, blocks, block_threads,
            reserve_shared(q, reinterpret_cast<const void*>(kernel), sizeof(Shared)), qkv_grad,
            bias_partials, running_sums, counters, saved.log_sums, qkv, saved.out, out_grad,
-           TilesOf{qkv}, TilesOf{saved.out}, TilesOf{out_grad}, heads,
+           TilesOf{qkv_grad}, TilesOf{qkv}, TilesOf{saved.out}, TilesOf{out_grad}, heads,
            BiasGroups{tensors, tokens_per_group}, dropout);
 }
 

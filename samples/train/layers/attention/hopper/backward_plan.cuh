@@ -28,8 +28,8 @@ struct Piece {
   int first_tile;  ///< Of the span.
 };
 
-/// The global memory that the kernel writes, and its layout.
-struct Results {
+/// The kernel's tensors, and their layout.
+struct Global {
   /// The spans whose terms are in the running sum for a tile of queries.
   __device__ int* added_spans(const Piece& piece, int tile) const {
     return counters + 1 + piece.place.head * heads.tiles + tile;
@@ -41,7 +41,11 @@ struct Results {
   }
   __device__ int width() const { return heads.per_sequence * head_size; }
 
-  Bf16* qkv_grad;
+  const CUtensorMap& qkv_grad;
+  const CUtensorMap& qkv;
+  const CUtensorMap& out;
+  const CUtensorMap& out_grad;
+  const float* log_sums;
   float* bias_partials;
   float* running_sums;
   int* counters;  ///< They start at zero. The first gives out the tickets.
@@ -49,6 +53,8 @@ struct Results {
   BiasGroups bias;
 };
 
+/// When a tile has served, a gradient waits in its place to be sent: that of the diagonal's queries
+/// in `keys`, of the values in `values`, and of the keys in the diagonal's `outs`.
 struct KeyStage {
   Swizzled keys;
   Swizzled values;
@@ -65,13 +71,11 @@ struct Shared {
   __device__ void init() {
     constexpr int warps = teams * team_warps;
     piece_ring.init(1, warps + 1 + teams);
-    key_ring.init(1, 2 * team_warps);
-    query_ring.init(1, warps);
+    key_ring.init(1, 2);
+    query_ring.init(1, warps + 1);
     for (Barrier& barrier : deltas_filled) barrier.init(1);
-    for (int team = 0; team < teams; ++team) {
-      score_rings[team].init(warps, team_warps);
-      sum_rings[team].init(1, team_warps);
-    }
+    for (Barrier& barrier : keys_finished) barrier.init(team_warps);
+    for (Ring<1>& ring : score_rings) ring.init(warps + 1, team_warps);
     fence_async();
   }
 
@@ -96,18 +100,23 @@ struct Shared {
   Piece pieces[2];
 
   Ring<2> piece_ring;
-  /// Released by the team that owns the keys, and by the last that multiplies with them.
+  /// Released as each of its two gradients has been sent.
   Ring<key_stages> key_ring;
+  /// Released by the teams, and by whoever reads `outs` last.
   Ring<query_stages> query_ring;
   Barrier deltas_filled[query_stages];
+  Barrier keys_finished[span_tiles];
+  /// Filled by both teams, and by a courier once the earlier spans have added their terms. Released
+  /// when this span has added its own.
   Ring<1> score_rings[teams];
-  /// Filled when a team may add to its next running sum, and released when it has.
-  Ring<1> sum_rings[teams];
 };
 
-/// A use of `score_rings` or `sum_rings`, right in its lowest bit, since a piece has an even
-/// number.
-__device__ inline unsigned use_for(unsigned tile) { return tile / teams + 1; }
+/// With tiles 0 and 3 against 1 and 2, the teams have equal shares of the diagonal.
+__device__ inline int early_keys(int team) { return team; }
+__device__ inline int late_keys(int team) { return span_tiles - 1 - team; }
+
+/// A use of `score_rings`. It is right in its lowest bit, because each piece has an even number.
+__device__ inline unsigned score_use(unsigned tile) { return tile / teams + 1; }
 
 /// The use of `key_ring` for a tile of a block's `number`th piece. The last tile is freed first.
 __device__ inline unsigned key_use(unsigned number, int tile_in_span) {

@@ -6,13 +6,35 @@
 
 namespace train::attention::hopper::backward_pass {
 
+/// One number for each of a lane's columns.
+struct ColumnValues {
+  __device__ explicit ColumnValues(const float (&all)[tile_rows]) {
+#pragma unroll
+    for (int j = 0; j < 8; ++j) {
+      asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];"
+                   : "=f"(pairs[j][0]), "=f"(pairs[j][1])
+                   : "r"(shared_address(&all[j * 8 + lane() % 4 * 2]))
+                   : "memory");
+    }
+  }
+  __device__ float operator()(int j, int e) const { return pairs[j][e % 2]; }
+
+  float pairs[8][2];
+};
+
+__device__ inline void add_in_place(float4* to, float4 terms) {
+  asm volatile("red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(terms.x),
+               "f"(terms.y), "f"(terms.z), "f"(terms.w)
+               : "memory");
+}
+
 template <bool Drops>
 class Team {
  public:
-  __device__ Team(Shared& shared, const Results& results, const Dropout& dropout, int team,
+  __device__ Team(Shared& shared, const Global& global, const Dropout& dropout, int team,
                   const Piece& piece, unsigned number)
       : shared_{shared},
-        results_{results},
+        global_{global},
         mask_{Drops ? dropout : Dropout{}, static_cast<unsigned>(piece.place.head)},
         team_{team},
         piece_{piece},
@@ -20,28 +42,48 @@ class Team {
 
   /// `step` counts the block's tiles of queries.
   __device__ void run(unsigned& step) {
-    // With tiles 0 and 3 against 1 and 2, the teams have equal shares of the diagonal.
-    Keys early{team_};
-    Keys late{span_tiles - 1 - team_};
-    const int tiles = results_.heads.tiles;
+    Keys early{early_keys(team_)};
+    Keys late{late_keys(team_)};
+    const int tiles = global_.heads.tiles;
+    // A question to a barrier takes long while products fill the way to shared memory. So each is
+    // first asked while the team has to wait for its own products anyway.
+    bool has_queries = false;
 #pragma unroll 1
     for (int tile = tiles - 1; tile >= piece_.first_tile - 1; --tile) {
       const int in_span = tile - piece_.first_tile;
       Ring<1>& score_ring = shared_.score_rings[tile & 1];
-      if (in_span >= 0) {
+      Swizzled* score_grads = shared_.score_grads[tile & 1];
+      if (in_span >= 0 && !has_queries) {
         shared_.deltas_filled[step % query_stages].wait(step / query_stages);
-        score_ring.claim(use_for(tile));
       }
-      if (in_span >= late.in_span) differentiate(late, tile, step);
-      if (in_span == late.in_span) finish(late);
+      has_queries = false;
+      bool has_scores = false;
+      if (in_span >= late.in_span) {
+        differentiate(late, tile, step, [&](const Rows& grads) {
+          score_ring.claim(score_use(tile));
+          score_grads[late.in_span].set_warp_rows(grads);
+          has_scores = shared_.score_rings[team_].filled(0).has_ended(score_use(tile + 1));
+        });
+      }
+      if (in_span == late.in_span) finish(late, step);
       // Half a step late, so that the other team has long written its part.
-      if (tile + 1 < tiles && ((tile + 1) & 1) == team_) add_query_grads(tile + 1);
-      if (in_span >= early.in_span) differentiate(early, tile, step);
-      if (in_span >= 0) {
-        score_ring.filled(0).arrive_as_warp();
-        shared_.query_ring.release(step++);
+      if (tile + 1 < tiles && ((tile + 1) & 1) == team_) add_query_grads(tile + 1, has_scores);
+      if (in_span >= early.in_span) {
+        differentiate(early, tile, step, [&](const Rows& grads) {
+          if (in_span < late.in_span) score_ring.claim(score_use(tile));
+          score_grads[early.in_span].set_warp_rows(grads);
+          const unsigned next = step + 1;
+          has_queries = shared_.deltas_filled[next % query_stages].has_ended(next / query_stages);
+          fence_async();
+        });
+      } else if (in_span >= 0) {
+        score_ring.claim(score_use(tile));
       }
-      if (in_span == early.in_span) finish(early);
+      if (in_span < 0) break;
+      score_ring.filled(0).arrive_as_warp();
+      shared_.query_ring.release(step);
+      if (in_span == early.in_span) finish(early, step);
+      ++step;
     }
   }
 
@@ -58,13 +100,14 @@ class Team {
     return shared_.key_stage[key_use(number_, in_span) % key_stages];
   }
 
-  /// One tile of keys, in rows, against one of queries, in columns.
-  __device__ void differentiate(Keys& own, int tile, unsigned step) {
-    if (tile == results_.heads.tiles - 1) shared_.key_ring.await(key_use(number_, own.in_span));
+  /// One tile of keys, in rows, against one of queries, in columns. `keep` gets the gradients of
+  /// the scores while the last products run.
+  template <class Keep>
+  __device__ void differentiate(Keys& own, int tile, unsigned step, const Keep& keep) {
+    if (tile == global_.heads.tiles - 1) shared_.key_ring.await(key_use(number_, own.in_span));
     const int key_tile = piece_.first_tile + own.in_span;
     const QueryStage& stage = shared_.query_stage[step % query_stages];
-    const float* log_sums = shared_.log_sums[step % query_stages];
-    const float* deltas = shared_.deltas[step % query_stages];
+    const ColumnValues log_sums{shared_.log_sums[step % query_stages]};
     Scores weights;
     Scores grads;
     pin(own.key_grads);
@@ -73,17 +116,16 @@ class Team {
     start_dot_rows(grads, key_stage(own.in_span).values, stage.out_grads);
     finish_products<1>(weights);
     if (tile == key_tile) hide<false>(weights);
-    Scores::each([&](int j, int e, int, int column) {
-      const float log_sum = Pack<2>::load(log_sums + column - e % 2)[e % 2];
-      weights.values[j][e] = fast_exp2(weights.values[j][e] * H::scale2() - log_sum);
+    Scores::each([&](int j, int e, int, int) {
+      weights.values[j][e] = fast_exp2(weights.values[j][e] * H::scale2() - log_sums(j, e));
     });
+    const ColumnValues deltas{shared_.deltas[step % query_stages]};
     finish_products(grads);
     Scores::each([&](int j, int e, int half, int column) {
       const unsigned query = tile * tile_rows + column;
-      const unsigned index = (query * results_.heads.tiles + key_tile) * tile_rows + team_row(half);
+      const unsigned index = (query * global_.heads.tiles + key_tile) * tile_rows + team_row(half);
       const float factor = Drops ? mask_.factor(index) : 1;
-      const float delta = Pack<2>::load(deltas + column - e % 2)[e % 2];
-      grads.values[j][e] = weights.values[j][e] * (grads.values[j][e] * factor - delta);
+      grads.values[j][e] = weights.values[j][e] * (grads.values[j][e] * factor - deltas(j, e));
       weights.values[j][e] *= factor;
     });
     Rows rounded_grads = rounded(grads);
@@ -92,88 +134,62 @@ class Team {
     pin(rounded_weights);
     start_adding(own.value_grads, rounded_weights, stage.out_grads);
     start_adding(own.key_grads, rounded_grads, stage.queries);
-    shared_.score_grads[tile & 1][own.in_span].set_warp_rows(rounded_grads);
-    fence_async();
+    keep(rounded_grads);
     finish_products(own.key_grads, own.value_grads);
   }
 
-  __device__ void finish(Keys& own) {
-    Swizzled& staging = key_stage(own.in_span).values;
-    store(piece_.first_tile + own.in_span, 1, own.key_grads, H::scale(), staging);
-    store(piece_.first_tile + own.in_span, 2, own.value_grads, 1, staging);
-    shared_.key_ring.release(key_use(number_, own.in_span));
+  static __device__ Rows scaled(Scores& sums) {
+    Scores::each([&](int j, int e, int, int) { sums.values[j][e] *= H::scale(); });
+    return rounded(sums);
+  }
+
+  __device__ void finish(Keys& own, unsigned step) {
+    key_stage(own.in_span).values.set_warp_rows(rounded(own.value_grads));
+    shared_.query_stage[step % query_stages].outs.set_warp_rows(scaled(own.key_grads));
+    shared_.keys_finished[own.in_span].arrive_as_warp();
   }
 
   /// Adds this span's term to the gradient of a tile of queries.
-  __device__ void add_query_grads(int tile) {
+  __device__ void add_query_grads(int tile, bool has_scores) {
     const int in_span = tile - piece_.first_tile;
-    Ring<1>& score_ring = shared_.score_rings[team_];
-    float4* running_sum = results_.running_sum(piece_, tile) + threadIdx.x % team_threads;
-    float4 earlier[8] = {};
-    shared_.sum_rings[team_].await(use_for(tile));
-    if (piece_.first_tile > 0) {
-      for (int j = 0; j < 8; ++j) earlier[j] = __ldcg(running_sum + j * team_threads);
-    }
-    score_ring.await(use_for(tile));
+    const Swizzled* score_grads = shared_.score_grads[team_];
+    float4* running_sum = global_.running_sum(piece_, tile) + threadIdx.x % team_threads;
+    if (!has_scores) shared_.score_rings[team_].await(score_use(tile));
     Scores sums;
-    pin(sums);
-#pragma unroll 1
-    for (int i = 0; i < min(in_span + 1, span_tiles); ++i) {
-      start_adding(sums, shared_.score_grads[team_][i], key_stage(i).keys);
-    }
-    finish_products(sums);
-    const bool is_last_term = in_span < span_tiles;
-    if (is_last_term) {
-      shared_.key_ring.release(key_use(number_, in_span));
-    } else {
-      score_ring.release(0);
-    }
-    for (int j = 0; j < 8; ++j) {
-      const float terms[] = {earlier[j].x, earlier[j].y, earlier[j].z, earlier[j].w};
-      for (int e = 0; e < 4; ++e) sums.values[j][e] += terms[e];
-    }
-    if (is_last_term) {
-      sync_team(team_);  // Every warp has read the tile that now serves for staging.
-      store(tile, 0, sums, H::scale(), shared_.score_grads[team_][0]);
-      score_ring.release(0);
-    } else {
-      for (int j = 0; j < 8; ++j) {
-        const auto& four = sums.values[j];
-        __stcg(running_sum + j * team_threads, float4{four[0], four[1], four[2], four[3]});
-      }
-    }
-    shared_.sum_rings[team_].release(0);
-  }
-
-  /// Writes a tile of one part of the result, and the sums of its columns.
-  __device__ void store(int tile, int part, Scores& sums, float scale, Swizzled& staging) {
-    const unsigned stride = 3 * results_.width();
-    const unsigned row = piece_.place.row + tile * tile_rows;
-    const unsigned column = piece_.place.column + part * results_.width();
-    Scores::each([&](int j, int e, int, int) { sums.values[j][e] *= scale; });
-    store_tile(results_.qkv_grad + std::size_t{row} * stride + column, stride, sums, staging);
-    sync_team(team_);
-    if (results_.bias_partials == nullptr) return;
-
-    // Each warp multiplies 16 columns, transposed, by ones.
-    constexpr unsigned ones = 0x3f803f80;
-    float totals[4] = {};
+    if (in_span >= span_tiles) {
+      start_dot_columns(sums, score_grads[0], key_stage(0).keys);
 #pragma unroll
-    for (int first = 0; first < tile_rows; first += 16) {
-      unsigned columns[4];
-      load_matrices<true>(columns, staging.chunk(first + lane() % 8 + lane() / 16 * 8,
-                                                 team_warp_row() / 8 + lane() / 8 % 2));
-      mma(totals, columns, ones, ones);
+      for (int i = 1; i < span_tiles; ++i) start_adding(sums, score_grads[i], key_stage(i).keys);
+      finish_products(sums);
+      const auto four = [&](int j) {
+        return float4{sums.values[j][0], sums.values[j][1], sums.values[j][2], sums.values[j][3]};
+      };
+      if (piece_.first_tile == 0) {
+        for (int j = 0; j < 8; ++j) __stcg(running_sum + j * team_threads, four(j));
+      } else {  // Nobody else adds now. It is atomic only so that the old sum need not come here.
+        for (int j = 0; j < 8; ++j) add_in_place(running_sum + j * team_threads, four(j));
+      }
+    } else {
+      float4 earlier[8] = {};
+      if (piece_.first_tile > 0) {
+        for (int j = 0; j < 8; ++j) earlier[j] = __ldcg(running_sum + j * team_threads);
+      }
+      start_dot_columns(sums, score_grads[0], key_stage(0).keys);
+#pragma unroll 1
+      for (int i = 1; i <= in_span; ++i) start_adding(sums, score_grads[i], key_stage(i).keys);
+      finish_products(sums);
+      sync_team(team_);  // No warp still reads the keys.
+      for (int j = 0; j < 8; ++j) {
+        const float terms[] = {earlier[j].x, earlier[j].y, earlier[j].z, earlier[j].w};
+        for (int e = 0; e < 4; ++e) sums.values[j][e] += terms[e];
+      }
+      key_stage(in_span).keys.set_warp_rows(scaled(sums));
     }
-    if (const int half = lane() % 4; half < 2) {
-      results_.bias.store(results_.bias_partials, row / tile_rows, column + team_row(half),
-                          Pack<1>{{half == 0 ? totals[0] : totals[2]}});
-    }
-    sync_team(team_);
+    shared_.score_rings[team_].release(0);
   }
 
   Shared& shared_;
-  const Results& results_;
+  const Global& global_;
   DropoutMask mask_;
   int team_;
   Piece piece_;

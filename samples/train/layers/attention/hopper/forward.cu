@@ -59,7 +59,8 @@ struct Softmax {
 /// The grid is (heads of a batch, pairs of tiles, batches).
 template <bool Drops>
 __global__ void __launch_bounds__(teams* team_threads, 2)
-    hopper_attend_kernel(sg::EarlyStart start, Bf16* out, float* log_sums, const Bf16* /*qkv*/,
+    hopper_attend_kernel(sg::EarlyStart start, Bf16* /*out*/, float* log_sums, const Bf16* /*qkv*/,
+                         const __grid_constant__ CUtensorMap out,
                          const __grid_constant__ CUtensorMap qkv, Heads heads, Dropout dropout) {
   if constexpr (is_target) {
     Shared& shared = dynamic_shared<Shared>();
@@ -131,8 +132,13 @@ __global__ void __launch_bounds__(teams* team_threads, 2)
     attend_to(tile, true);
 
     softmax.finish(log_sums + (place.head * heads.tiles + tile) * tile_rows);
-    store_tile(out + std::size_t{place.row + tile * tile_rows} * width + place.column, width,
-               softmax.mixed, shared.queries[team]);
+    shared.queries[team].set_warp_rows(rounded(softmax.mixed));
+    fence_async();
+    sync_team(team);
+    if (warp % team_warps == 0 && is_elected()) {
+      shared.queries[team].send(out, place.row + tile * tile_rows, place.column);
+      finish_sending();
+    }
   }
 }
 
@@ -146,7 +152,7 @@ void forward(sg::Queue& q, const Config& config, const Attended& result, const H
   const dim3 grid(heads.per_batch, heads.tiles / teams, blocks_for(heads.count, heads.per_batch));
   q.launch(kernel, grid, teams * team_threads,
            reserve_shared(q, reinterpret_cast<const void*>(kernel), sizeof(Shared)), result.out,
-           result.log_sums, qkv, TilesOf{qkv}, heads, dropout);
+           result.log_sums, qkv, TilesOf{result.out}, TilesOf{qkv}, heads, dropout);
 }
 
 }  // namespace train::attention::hopper

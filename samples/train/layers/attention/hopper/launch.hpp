@@ -12,8 +12,8 @@ inline constexpr int head_size = 64;
 inline constexpr int span_tiles = 4;
 
 /// A launch argument that becomes the copy engine's description of a matrix, in tiles of 64 by 64.
-/// It declares nothing, so the tensor must come before it as a pointer to const. It takes the
-/// address only inside the launch, where that adds nothing to the declared read.
+/// It declares nothing, so the tensor must come before it as a pointer. It takes the address only
+/// inside the launch, where that adds nothing to what the pointer has declared.
 struct TilesOf {
   using PlainArgument = void;
 

@@ -81,6 +81,12 @@ __device__ void start_adding(Scores& sums, const Left& left, const Swizzled& rig
   start_product<Sum::down, true>(sums, left, right);
 }
 
+/// Starts to set `sums` to the transpose of `left` times `right`.
+__device__ inline void start_dot_columns(Scores& sums, const Swizzled& left,
+                                         const Swizzled& right) {
+  start_product<Sum::down, false>(sums, left, right);
+}
+
 /// Waits for all but the last `Running` products, which wrote `sums`.
 template <int Running = 0, class... Results>
 __device__ void finish_products(Results&... sums) {

@@ -28,6 +28,15 @@ struct alignas(1024) Swizzled {
         : "memory");
   }
 
+  /// Starts a copy to global memory. `finish_sending` waits until the tile has been read.
+  __device__ void send(const CUtensorMap& map, int row, int column) const {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
+        "cp.async.bulk.commit_group;" ::"l"(&map),
+        "r"(column), "r"(row), "r"(shared_address(this))
+        : "memory");
+  }
+
   __device__ uint4 read(int row, int index) const {
     uint4 words;
     asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -62,6 +71,10 @@ struct alignas(1024) Swizzled {
   uint4 chunks[tile_rows][head_size / 8];
 };
 
+__device__ inline void finish_sending() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
 template <class Layout>
 __device__ Layout& dynamic_shared() {
   extern __shared__ Swizzled first_tiles[];
@@ -95,19 +108,6 @@ __device__ inline Rows rounded(const Scores& sums) {
     rows.words[j / 2][j % 2 * 2 + half] = bf16_pair(sums.values[j][e], sums.values[j][e + 1]);
   });
   return rows;
-}
-
-/// Goes through this warp's rows of `staging`, so that the stores are 16 bytes wide.
-__device__ inline void store_tile(Bf16* to, unsigned stride, const Scores& sums,
-                                  Swizzled& staging) {
-  staging.set_warp_rows(rounded(sums));
-  __syncwarp();
-#pragma unroll
-  for (int pass = 0; pass < 4; ++pass) {
-    const int row = team_warp_row() + pass * 4 + lane() / 8;
-    __stwb(reinterpret_cast<uint4*>(to + (row * stride + lane() % 8 * 8)),
-           staging.read(row, lane() % 8));
-  }
 }
 
 /// Where a head lies. The last ones come first, because the product before has just written them.

@@ -1,18 +1,9 @@
-// The warps that keep waiting for memory away from the teams. See Note [One backward kernel].
+// The two warps that bring the teams their inputs. See Note [One backward kernel].
 #pragma once
-
-#include <cuda/atomic>
 
 #include "layers/attention/hopper/backward_plan.cuh"
 
 namespace train::attention::hopper::backward_pass {
-
-struct Inputs {
-  const CUtensorMap& qkv;
-  const CUtensorMap& out;
-  const CUtensorMap& out_grad;
-  const float* log_sums;
-};
 
 __device__ inline Piece piece_for(unsigned ticket, const Heads& heads) {
   const unsigned spans = heads.tiles / span_tiles;
@@ -26,10 +17,10 @@ __device__ inline Piece piece_for(unsigned ticket, const Heads& heads) {
 }
 
 /// For one thread, which takes the tickets and starts every copy.
-__device__ inline void load_pieces(Shared& shared, const Inputs& inputs, const Results& results) {
-  const int tiles = results.heads.tiles;
+__device__ inline void load_pieces(Shared& shared, const Global& global) {
+  const int tiles = global.heads.tiles;
   for (unsigned number = 0, step = 0;; ++number) {
-    const Piece piece = piece_for(atomicAdd(results.counters, 1), results.heads);
+    const Piece piece = piece_for(atomicAdd(global.counters, 1), global.heads);
     const Place& place = piece.place;
     Barrier& announced = shared.piece_ring.claim(number);
     shared.pieces[number % 2] = piece;
@@ -41,10 +32,9 @@ __device__ inline void load_pieces(Shared& shared, const Inputs& inputs, const R
       const int row = place.row + (piece.first_tile + tile_in_span) * tile_rows;
       KeyStage& stage = shared.key_stage[use % key_stages];
       Barrier& filled = shared.key_ring.claim(use);
-      fence_async();  // Results were staged there.
       filled.arrive_expecting(sizeof(stage));
-      stage.keys.fetch(inputs.qkv, row, place.column + results.width(), filled);
-      stage.values.fetch(inputs.qkv, row, place.column + 2 * results.width(), filled);
+      stage.keys.fetch(global.qkv, row, place.column + global.width(), filled);
+      stage.values.fetch(global.qkv, row, place.column + 2 * global.width(), filled);
     };
     load_keys(span_tiles - 1);
 #pragma unroll 1
@@ -53,11 +43,11 @@ __device__ inline void load_pieces(Shared& shared, const Inputs& inputs, const R
       QueryStage& stage = shared.query_stage[step % query_stages];
       Barrier& filled = shared.query_ring.claim(step);
       filled.arrive_expecting(sizeof(stage) + sizeof(shared.log_sums[0]));
-      stage.out_grads.fetch(inputs.out_grad, row, place.column, filled);
-      stage.outs.fetch(inputs.out, row, place.column, filled);
-      stage.queries.fetch(inputs.qkv, row, place.column, filled);
+      stage.out_grads.fetch(global.out_grad, row, place.column, filled);
+      stage.outs.fetch(global.out, row, place.column, filled);
+      stage.queries.fetch(global.qkv, row, place.column, filled);
       fetch_floats(shared.log_sums[step % query_stages],
-                   inputs.log_sums + (place.head * tiles + tile) * tile_rows, filled);
+                   global.log_sums + (place.head * tiles + tile) * tile_rows, filled);
       if (tile < tiles - 1) continue;
 #pragma unroll 1
       for (int rest = span_tiles - 2; rest >= 0; --rest) load_keys(rest);
@@ -71,7 +61,7 @@ __device__ inline void compute_deltas(Shared& shared, int tiles) {
     const Piece piece = shared.take_piece(number);
     if (piece.place.head < 0) return;
 #pragma unroll 1
-    for (int tile = piece.first_tile; tile < tiles; ++tile, ++step) {
+    for (int in_span = tiles - 1 - piece.first_tile; in_span >= 0; --in_span, ++step) {
       const QueryStage& stage = shared.query_stage[step % query_stages];
       shared.query_ring.await(step);
 #pragma unroll 1
@@ -79,36 +69,13 @@ __device__ inline void compute_deltas(Shared& shared, int tiles) {
         float delta = 0;
 #pragma unroll
         for (int chunk = 0; chunk < head_size / 8; ++chunk) {
-          const uint4 out = stage.outs.read(row, chunk);
-          const uint4 grad = stage.out_grads.read(row, chunk);
-          delta += dot_of_pairs(out.x, grad.x) + dot_of_pairs(out.y, grad.y) +
-                   dot_of_pairs(out.z, grad.z) + dot_of_pairs(out.w, grad.w);
+          delta += dot_of_eights(stage.outs.read(row, chunk), stage.out_grads.read(row, chunk));
         }
         shared.deltas[step % query_stages][row] = delta;
       }
       shared.deltas_filled[step % query_stages].arrive_as_warp();
+      if (in_span >= span_tiles) shared.query_ring.release(step);
     }
-  }
-}
-
-/// For one warp. It tells `team` when a running sum is theirs, and then passes the sum on.
-__device__ inline void relay_sums(Shared& shared, const Results& results, int team) {
-  for (unsigned number = 0;; ++number) {
-    const Piece piece = shared.take_piece(number);
-    if (piece.place.head < 0) return;
-    const int span = piece.first_tile / span_tiles;
-#pragma unroll 1
-    for (int tile = results.heads.tiles - teams + team; lane() == 0 && tile >= piece.first_tile;
-         tile -= teams) {
-      const cuda::atomic_ref<int, cuda::thread_scope_device> added{
-          *results.added_spans(piece, tile)};
-      while (span > 0 && added.load(cuda::memory_order_acquire) != span) {
-      }
-      shared.sum_rings[team].filled(0).arrive();
-      shared.sum_rings[team].claim(use_for(tile) + 1);
-      if (tile / span_tiles > span) added.store(span + 1, cuda::memory_order_release);
-    }
-    __syncwarp();
   }
 }
 

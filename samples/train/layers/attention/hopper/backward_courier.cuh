@@ -1,0 +1,93 @@
+// Each team has a warp that takes its results away, and does its waiting for other blocks.
+// See Note [One backward kernel].
+#pragma once
+
+#include "layers/attention/hopper/backward_plan.cuh"
+
+namespace train::attention::hopper::backward_pass {
+
+__device__ inline int load_acquire(const int* from) {
+  int value = 0;
+  asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(from) : "memory");
+  return value;
+}
+
+__device__ inline void store_release(int* to, int value) {
+  asm volatile("st.release.gpu.global.s32 [%0], %1;" ::"l"(to), "r"(value) : "memory");
+}
+
+/// Writes a tile of one part of the result, and the sums of its columns.
+__device__ inline void deliver(const Global& global, const Swizzled& grads, int row, int column) {
+  fence_async();
+  if (lane() == 0) grads.send(global.qkv_grad, row, column);
+  if (global.bias_partials != nullptr) {
+    // Each 16 columns, transposed, are multiplied by ones that pick which lanes get their sums.
+    float totals[4] = {};
+#pragma unroll 1
+    for (int band = 0; band < 4; ++band) {
+      const unsigned ones = lane() / 8 == band ? bf16_pair(1, 1) : 0;
+#pragma unroll
+      for (int first = 0; first < tile_rows; first += 16) {
+        unsigned columns[4];
+        load_matrices<true>(
+            columns, grads.chunk(first + lane() % 8 + lane() / 16 * 8, 2 * band + lane() / 8 % 2));
+        mma(totals, columns, ones, ones);
+      }
+    }
+    for (int half = 0; half < 2; ++half) {
+      global.bias.store(global.bias_partials, row / tile_rows,
+                        column + lane() % 4 * 16 + half * 8 + lane() / 4,
+                        Pack<1>{{totals[2 * half]}});
+    }
+  }
+  if (lane() == 0) finish_sending();
+}
+
+/// It meets the team's results in the order in which `Team::run` makes them.
+__device__ inline void run_courier(Shared& shared, const Global& global, int team) {
+  Ring<1>& score_ring = shared.score_rings[team];
+  for (unsigned number = 0, steps = 0;; ++number) {
+    const Piece piece = shared.take_piece(number);
+    if (piece.place.head < 0) return;
+    const int span = piece.first_tile / span_tiles;
+    steps += global.heads.tiles - piece.first_tile;
+    const auto send = [&](const Swizzled& grads, int in_span, int part) {
+      deliver(global, grads, piece.place.row + (piece.first_tile + in_span) * tile_rows,
+              piece.place.column + part * global.width());
+    };
+
+#pragma unroll 1
+    for (int tile = global.heads.tiles + team; tile >= piece.first_tile; tile -= teams) {
+      const int in_span = tile - piece.first_tile;
+      const bool exists = tile < global.heads.tiles;
+      int* added = global.added_spans(piece, tile);
+      if (exists) {
+        while (span > 0 && load_acquire(added) != span) {
+        }
+        score_ring.filled(0).arrive_as_warp();
+      }
+
+      // The team finishes a tile of keys just before each of two tiles of queries.
+      const int keys = in_span >= teams ? late_keys(team) : early_keys(team);
+      if (in_span == late_keys(team) + 1 || in_span == early_keys(team)) {
+        const unsigned step = steps - 1 - keys;
+        shared.keys_finished[keys].wait(number);
+        send(shared.query_stage[step % query_stages].outs, keys, 1);
+        shared.query_ring.release(step);
+        send(shared.key_stage[key_use(number, keys) % key_stages].values, keys, 2);
+        shared.key_ring.release(key_use(number, keys));
+      }
+
+      if (!exists) continue;
+      score_ring.claim(score_use(tile) + 1);
+      if (in_span < span_tiles) {
+        send(shared.key_stage[key_use(number, in_span) % key_stages].keys, in_span, 0);
+        shared.key_ring.release(key_use(number, in_span));
+      } else if (lane() == 0) {
+        store_release(added, span + 1);
+      }
+    }
+  }
+}
+
+}  // namespace train::attention::hopper::backward_pass
