@@ -29,7 +29,7 @@ class Gpt::Pass {
   Halves forward() {
     Floats residual = embed(q_, ids_, master(p_.tokens), master(p_.positions), dropout(0));
     // Only the end of the backward pass needs them, so this runs beside everything.
-    if (random_) sorted_ids_ = sg::sort(q_, ids_);
+    if (random_) arranged_ids_ = arrange_ids(q_, ids_, config_.rows());
     Activated in;
     for (int index = 0;; ++index) {
       auto [normed, opened] = cross(q_, model_.linear_, junction(index), in.out, residual);
@@ -74,7 +74,7 @@ class Gpt::Pass {
       }
     }
     sum_partials(q_, std::exchange(partials_, {}), grads.slice(0, p_.vector_size), store);
-    embed_backward(q_, sorted_ids_, handover.residual_grad, dropout(0), grads_of(p_.tokens),
+    embed_backward(q_, arranged_ids_, handover.residual_grad, dropout(0), grads_of(p_.tokens),
                    grads_of(p_.positions), store);
     if (on_gradients) on_gradients(grads.slice(0, p_.blocks.front().qkv.weight.offset));
   }
@@ -145,7 +145,7 @@ class Gpt::Pass {
   const Parameters& p_ = model_.parameters_;
   int last_ = 2 * config_.layers;
   bool fuses_classifier_ = random_ && hopper::takes(q_, ids_.size(), config_.rows());
-  sg::Sorted<int> sorted_ids_;
+  sg::Sorted<int> arranged_ids_;
   std::vector<Saved> saved_;
   Floats partials_;
 };

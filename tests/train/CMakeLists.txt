@@ -26,7 +26,7 @@ endif()
 
 stepgraph_add_test(train-program-tests SOURCES start_test.cpp)
 stepgraph_add_test(train-gpu-tests GPU
-  SOURCES gradient_test.cu program_test.cpp
+  SOURCES attention_test.cu gradient_test.cu products_test.cu program_test.cpp
   LIBRARIES stepgraph_reference stepgraph_train_model nlohmann_json::nlohmann_json)
 add_dependencies(train-program-tests stepgraph-train)
 add_dependencies(train-gpu-tests stepgraph-check stepgraph-train)

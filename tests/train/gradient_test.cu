@@ -60,18 +60,21 @@ void load(sg::Context& gpu, const Gpt& model, const reference::Weights& weights)
 }  // namespace
 
 TEST_CASE("the loss and every gradient of a replayed step match the float64 reference") {
-  // Between them: each width, both head sizes, several attention tiles, both classifier shapes.
+  // Between them: each width, both head sizes, several attention tiles, both classifier shapes,
+  // and at each width the fused kernels and the plain ones.
   const Config config =
       GENERATE(Config{2, 4, 128, 64, 3, 65, 0}, Config{2, 4, 128, 128, 2, 65, .2F},
                Config{1, 6, 384, 192, 1, 4200, .1F}, Config{1, 12, 768, 64, 1, 128, 0},
                Config{1, 2, 128, 256, 17, 30, 0}, Config{1, 6, 384, 64, 4, 700, .1F},
-               Config{1, 4, 128, 64, 1, 200, 0});
+               Config{1, 4, 128, 64, 1, 200, 0}, Config{2, 12, 768, 128, 1, 384, 0});
   CAPTURE(config.width, config.context, config.dropout);
   const int tokens = config.tokens();
   std::mt19937 random{static_cast<unsigned>(tokens)};
   std::vector<int> ids(micro_batches * 2 * tokens);
   for (int& id : ids) id = random() % 3 == 0 ? 7 : static_cast<int>(random() % config.vocabulary);
   reference::Weights weights = reference::random_weights(config, 1);
+  // With a gain of zero, a norm's output does not give back its input.
+  if (config.batch == 4) weights.at("h.0.ln_2.weight").values[5] = 0;
 
   sg::Context gpu;
   Gpt model{gpu, config, 1};

@@ -16,8 +16,8 @@ constexpr float epsilon = 1e-8F;
 /// The gradients' squares are summed in at most this many parts.
 constexpr int most_parts = 2 * threads;
 
-__device__ std::int64_t first_element() {
-  return (std::int64_t{blockIdx.x} * threads + threadIdx.x) * 4;
+__device__ std::int64_t first_element(std::size_t block) {
+  return static_cast<std::int64_t>(block * threads + threadIdx.x) * 4;
 }
 
 /// Every thread gets the result.
@@ -37,7 +37,7 @@ __global__ void squares_kernel(sg::EarlyStart start, float* parts, std::int64_t*
   if (blockIdx.x == 0 && threadIdx.x == 0) *earlier_updates = *updates;
   float sum = 0;
 #pragma unroll 8
-  for (std::int64_t at = first_element(); at < size; at += gridDim.x * threads * 4) {
+  for (std::int64_t at = first_element(blockIdx.x); at < size; at += gridDim.x * threads * 4) {
     const Four g = Four::load(grads + at);
     sum += g[0] * g[0] + g[1] * g[1] + g[2] * g[2] + g[3] * g[3];
   }
@@ -52,7 +52,7 @@ __global__ void adamw_kernel(sg::EarlyStart start, float* weights, Bf16* rounded
                              const float* rate, const std::int64_t* earlier_updates,
                              unsigned part_count, std::int64_t size, std::int64_t undecayed,
                              float beta1, float beta2, float weight_decay, float clip_norm) {
-  const std::int64_t at = first_element();
+  const std::int64_t at = first_element(last_first(blockIdx.x, gridDim.x));
   const auto load = [&](const float* all) { return at < size ? Four::load(all + at) : Four{}; };
   Four w = load(weights);  // See Note [Early loads].
   Four m = load(mean);

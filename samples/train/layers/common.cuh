@@ -20,11 +20,7 @@ inline unsigned blocks_for(std::int64_t items, std::int64_t per_block) {
   return static_cast<unsigned>((items + per_block - 1) / per_block);
 }
 
-// Note [Sweeps]
-// An activation is often larger than the L2 cache, which then holds the rows that were written
-// last. So kernels take turns: plain products go from the last token to the first, and the others
-// from the first to the last.
-
+/// Kernels that follow a matrix product begin with its last rows. See Note [Sweeps].
 __device__ inline std::size_t last_first(std::size_t turn, std::size_t rows) {
   return rows - 1 - turn;
 }

@@ -80,6 +80,55 @@ __global__ void token_rests_kernel(sg::EarlyStart start, float* token_grads, con
     add_to(token_grads + static_cast<std::size_t>(id) * width + own_column(), sum);
 }
 
+/// Up to this many rows, it is faster for a block to look for its id among all tokens than to sort.
+constexpr int most_rows_to_scan = 256;
+constexpr int scanning_warps = 32;
+
+/// A warp first lists its tokens that have the block's id, so that their loads can overlap.
+__global__ void __launch_bounds__(scanning_warps* warp_threads)
+    scan_token_grads_kernel(sg::EarlyStart start, float* token_grads, const float* grad,
+                            const int* ids, unsigned tokens, int width, Dropout dropout) {
+  start.wait();
+  constexpr unsigned block_threads = scanning_warps * warp_threads;
+  constexpr int looks = 6;  // For each lane, in a pass.
+  constexpr int in_flight = 6;
+  __shared__ unsigned lists[scanning_warps][looks * warp_threads];
+  unsigned* list = lists[threadIdx.y];
+  const DropoutMask mask{dropout};
+  Four sum;
+  for (unsigned first = 0; first < tokens; first += looks * block_threads) {
+    const auto token = [&](int i) {
+      return first + i * block_threads + threadIdx.y * warp_threads + threadIdx.x;
+    };
+    int seen[looks];
+    for (int i = 0; i < looks; ++i) seen[i] = token(i) < tokens ? ids[token(i)] : -1;
+    int count = 0;
+    for (int i = 0; i < looks; ++i) {
+      const bool matches = seen[i] == static_cast<int>(blockIdx.x);
+      const unsigned lanes = __ballot_sync(whole_warp, matches);
+      if (matches) list[count + __popc(lanes & ((1U << threadIdx.x) - 1))] = token(i);
+      count += __popc(lanes);
+    }
+    __syncwarp();
+    for (int done = 0; done < count; done += in_flight) {
+      const auto at = [&](int i) { return std::size_t{list[done + i]} * width + own_column(); };
+      Four parts[in_flight];
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i) {
+        if (done + i < count) parts[i] = Four::load(grad + at(i));
+      }
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i) {
+        if (done + i < count) mask.apply(parts[i], at(i));
+        sum += parts[i];
+      }
+    }
+    __syncwarp();
+  }
+  sum = sum_rows<scanning_warps>(sum);
+  if (threadIdx.y == 0) add_to(token_grads + blockIdx.x * width + own_column(), sum);
+}
+
 __global__ void position_grads_kernel(sg::EarlyStart start, float* position_grads,
                                       const float* grad, int batch, int width, Dropout dropout,
                                       Store store) {
@@ -114,21 +163,31 @@ Floats embed(sg::Queue& q, const Ids& ids, const Floats& tokens, const Floats& p
   return out;
 }
 
-void embed_backward(sg::Queue& q, const sg::Sorted<int>& sorted, const Floats& grad,
+sg::Sorted<int> arrange_ids(sg::Queue& q, const Ids& ids, std::int64_t rows) {
+  return rows <= most_rows_to_scan ? sg::Sorted<int>{ids, {}} : sg::sort(q, ids);
+}
+
+void embed_backward(sg::Queue& q, const sg::Sorted<int>& arranged, const Floats& grad,
                     const Dropout& dropout, const Floats& token_grads, const Floats& position_grads,
                     Store store) {
-  const std::int64_t tokens = sorted.values.size();
+  const std::int64_t tokens = arranged.values.size();
   const std::int64_t context = position_grads.shape()[0];
   const std::int64_t width = position_grads.shape()[1];
   q.launch(position_grads_kernel, grid_shape(context, width), block_shape, position_grads, grad,
            tokens / context, width, dropout, store);
+  if (!arranged.indices) {
+    q.launch(scan_token_grads_kernel, grid_shape(token_grads.shape()[0], width),
+             dim3{warp_threads, scanning_warps}, token_grads, grad, arranged.values, tokens, width,
+             dropout);
+    return;
+  }
   constexpr unsigned stretches = 4;  // To a block. A context has a multiple of 64 tokens.
   const auto rests = q.empty<float>({tokens / stretch, width}, "token gradient rests");
   q.launch(token_grads_kernel, grid_shape(tokens / stretch / stretches, width),
-           dim3{warp_threads, stretches}, token_grads, rests, grad, sorted.values, sorted.indices,
-           width, dropout);
+           dim3{warp_threads, stretches}, token_grads, rests, grad, arranged.values,
+           arranged.indices, width, dropout);
   q.launch(token_rests_kernel, grid_shape(tokens / stretch, width), block_shape, token_grads, rests,
-           sorted.values, width);
+           arranged.values, width);
 }
 
 }  // namespace train

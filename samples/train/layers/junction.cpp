@@ -6,14 +6,31 @@
 #include "layers/narrow/junction.hpp"
 
 namespace train {
+namespace {
+
+struct Sweeps {
+  Sweep product;
+  Sweep norm;
+};
+
+/// GELU's kernels end with the last tokens, and attention's with the first. See Note [Sweeps].
+Sweeps sweeps_after(bool is_gelu) {
+  return is_gelu ? Sweeps{Sweep::backwards, Sweep::forwards}
+                 : Sweeps{Sweep::forwards, Sweep::backwards};
+}
+
+}  // namespace
 
 Crossing cross(sg::Queue& q, Linear& linear, const Junction& junction, const Halves& in,
                const Floats& residual) {
   if (narrow::takes(junction, residual.shape()[0])) return narrow::cross(q, junction, in, residual);
 
   const auto& [closing, dropout, gain, bias, opening, has_gelu] = junction;
-  Halves branch = in ? linear.forward(q, in, closing.weight, closing.bias) : Halves{};
-  Crossing result{add_and_norm(q, residual, std::exchange(branch, {}), dropout, gain, bias), {}};
+  const Sweeps sweeps = sweeps_after(in && !has_gelu);
+  Halves branch =
+      in ? linear.forward(q, in, closing.weight, closing.bias, sweeps.product) : Halves{};
+  Crossing result{
+      add_and_norm(q, residual, std::exchange(branch, {}), dropout, gain, bias, sweeps.norm), {}};
   if (has_gelu) {
     result.opened = widen(q, linear, result.normed.out, opening.weight, opening.bias);
   } else if (opening.weight) {
@@ -45,15 +62,16 @@ Halves cross_backward(sg::Queue& q, Linear& linear, const Junction& junction, Ha
     if (opening) linear.weight_grad(q, of_opening, to.store);
     of_opening = {};
   }
+  const Sweeps sweeps = sweeps_after(junction.has_gelu);
   if (opening) {
-    grad = linear.input_grad(q, grad, opening);
+    grad = linear.input_grad(q, grad, opening, sweeps.product);
   } else {
     saved.out = {};  // The classifier has overwritten it.
   }
   const Store store = residual_grad ? Store::add : Store::replace;
   if (!residual_grad) residual_grad = q.empty<float>(grad.shape(), "residual gradient");
   grad = add_and_norm_backward(q, grad, std::exchange(saved, {}), junction.dropout, junction.gain,
-                               junction.bias, residual_grad, store, to.norm);
+                               junction.bias, residual_grad, store, to.norm, sweeps.norm);
   if (!closing) return {};
 
   WeightGrad of_closing{grad, std::exchange(in.out, {}), to.closing_weight};

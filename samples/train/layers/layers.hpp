@@ -44,6 +44,11 @@ enum class Store { replace, add };
 inline constexpr int partial_columns = 128;
 inline constexpr int most_groups = 256;
 
+// Note [Sweeps]
+// An activation is often larger than the L2 cache, which then holds the rows that were written
+// last. So a kernel gains by going through the tokens against the way of the kernel before it.
+enum class Sweep { forwards, backwards };
+
 // Note [Early loads]
 // Some kernels load weights or optimizer state before `start.wait()`, while the kernel before them
 // still runs. That is safe because only AdamW writes those, and it is the last of a step's kernels
@@ -52,8 +57,11 @@ inline constexpr int most_groups = 256;
 // embedding.cu
 Floats embed(sg::Queue& q, const Ids& ids, const Floats& tokens, const Floats& positions,
              const Dropout& dropout);
-/// Takes the same ids, sorted. Always adds to `token_grads`, which the classifier shares.
-void embed_backward(sg::Queue& q, const sg::Sorted<int>& sorted, const Floats& grad,
+/// What `embed_backward` needs to find each id's tokens: the ids sorted, or as they are, with no
+/// indices, if the embedding has few `rows`.
+sg::Sorted<int> arrange_ids(sg::Queue& q, const Ids& ids, std::int64_t rows);
+/// Always adds to `token_grads`, which the classifier shares.
+void embed_backward(sg::Queue& q, const sg::Sorted<int>& arranged, const Floats& grad,
                     const Dropout& dropout, const Floats& token_grads, const Floats& position_grads,
                     Store store);
 
@@ -66,7 +74,7 @@ struct Normed {
 /// Adds `branch`, unless it is empty, to the residual stream after dropout, and normalises that.
 /// It spoils `branch`.
 Normed add_and_norm(sg::Queue& q, const Floats& residual, const Halves& branch,
-                    const Dropout& dropout, const Floats& gain, const Floats& bias);
+                    const Dropout& dropout, const Floats& gain, const Floats& bias, Sweep sweep);
 struct NormPartials {
   Floats gain;
   Floats bias;
@@ -76,8 +84,8 @@ struct NormPartials {
 /// spoils `grad`. `saved.out` may be empty, which is slower.
 Halves add_and_norm_backward(sg::Queue& q, const Halves& grad, const Normed& saved,
                              const Dropout& dropout, const Floats& gain, const Floats& bias,
-                             const Floats& residual_grad, Store store,
-                             const NormPartials& partials);
+                             const Floats& residual_grad, Store store, const NormPartials& partials,
+                             Sweep sweep);
 
 // attention/
 struct Attended {
@@ -127,7 +135,8 @@ struct WeightGrad {
   Halves in;
   Floats result;
 };
-/// Matrix products through cuBLASLt, with fp32 sums. Weights are `[out, in]`.
+/// Matrix products with fp32 sums, through cuBLASLt unless Hopper's kernel takes the shape. Only
+/// that kernel follows a `sweep`. Weights are `[out, in]`.
 class Linear {
  public:
   Linear();
@@ -136,11 +145,13 @@ class Linear {
   ~Linear();
 
   /// `bias` may be empty.
-  Halves forward(sg::Queue& q, const Halves& in, const Halves& weight, const Halves& bias);
+  Halves forward(sg::Queue& q, const Halves& in, const Halves& weight, const Halves& bias,
+                 Sweep sweep = Sweep::forwards);
   /// Saves GELU's input.
   Activated forward_with_gelu(sg::Queue& q, const Halves& in, const Halves& weight,
                               const Halves& bias);
-  Halves input_grad(sg::Queue& q, const Halves& grad, const Halves& weight);
+  Halves input_grad(sg::Queue& q, const Halves& grad, const Halves& weight,
+                    Sweep sweep = Sweep::forwards);
   void weight_grad(sg::Queue& q, const WeightGrad& product, Store store);
 
  private:

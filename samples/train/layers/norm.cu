@@ -10,6 +10,10 @@ namespace {
 constexpr int warps = 8;
 const dim3 block_shape{warp_threads, warps};
 
+__device__ std::size_t row_in(Sweep sweep, unsigned turn, unsigned rows) {
+  return sweep == Sweep::forwards ? turn : last_first(turn, rows);
+}
+
 /// For the fp32 tensors, which are not used again before the cache has turned over.
 __device__ Four load_passing(const float* from) {
   const float4 x = __ldcs(reinterpret_cast<const float4*>(from));
@@ -28,10 +32,10 @@ template <int Chunks>
 __global__ void __launch_bounds__(warp_threads* warps)
     norm_kernel(sg::EarlyStart start, float* __restrict__ new_residual, Bf16* __restrict__ out,
                 float* stats, const float* residual, Bf16* branch, const float* gain,
-                const float* bias, Dropout dropout) {
+                const float* bias, Dropout dropout, Sweep sweep) {
   start.wait();
   constexpr int width = Chunks * partial_columns;
-  const std::size_t row = blockIdx.x * warps + threadIdx.y;
+  const std::size_t row = row_in(sweep, blockIdx.x * warps + threadIdx.y, gridDim.x * warps);
   Four x[Chunks];
   for (int c = 0; c < Chunks; ++c) x[c] = load_passing(residual + row * width + column_of(c));
   if (branch != nullptr) {
@@ -75,14 +79,15 @@ __global__ void __launch_bounds__(warp_threads* warps)
                          Bf16* __restrict__ branch_grad, float* gain_partials, float* bias_partials,
                          float* branch_partials, Bf16* grad, const float* residual, const Bf16* out,
                          const float* stats, const float* gain, const float* bias, unsigned rows,
-                         Store store, Dropout dropout) {
+                         Store store, Dropout dropout, Sweep sweep) {
   start.wait();
   constexpr int width = Chunks * partial_columns;
   const DropoutMask mask{dropout};
   const bool reads_out = out != nullptr && is_invertible<Chunks>(gain, bias);
   const auto gain_of = [&](int c) { return Four::load(gain + column_of(c)); };
   NormSums<Chunks> sums;
-  for (std::size_t row = blockIdx.x * warps + threadIdx.y; row < rows; row += gridDim.x * warps) {
+  for (unsigned turn = blockIdx.x * warps + threadIdx.y; turn < rows; turn += gridDim.x * warps) {
+    const std::size_t row = row_in(sweep, turn, rows);
     const auto at = [&](int c) { return row * width + column_of(c); };
     const Pack<2> moments = Pack<2>::load(stats + 2 * row);
     Raw<unsigned, 2> fetched[Chunks];
@@ -134,28 +139,28 @@ Kernel for_width(std::int64_t width, Kernel of_128, Kernel of_384, Kernel of_768
 }  // namespace
 
 Normed add_and_norm(sg::Queue& q, const Floats& residual, const Halves& branch,
-                    const Dropout& dropout, const Floats& gain, const Floats& bias) {
+                    const Dropout& dropout, const Floats& gain, const Floats& bias, Sweep sweep) {
   const std::int64_t rows = residual.shape()[0];
   const Floats sum = branch ? q.empty<float>(residual.shape(), "residual") : Floats{};
   Normed result{branch ? sum : residual, q.empty<Bf16>(residual.shape(), "normed"),
                 q.empty<float>({rows, 2}, "norm stats")};
   q.launch(for_width(gain.size(), norm_kernel<1>, norm_kernel<3>, norm_kernel<6>),
            blocks_for(rows, warps), block_shape, sum, result.out, result.stats, residual, branch,
-           gain, bias, dropout);
+           gain, bias, dropout, sweep);
   return result;
 }
 
 Halves add_and_norm_backward(sg::Queue& q, const Halves& grad, const Normed& saved,
                              const Dropout& dropout, const Floats& gain, const Floats& bias,
-                             const Floats& residual_grad, Store store,
-                             const NormPartials& partials) {
+                             const Floats& residual_grad, Store store, const NormPartials& partials,
+                             Sweep sweep) {
   Halves branch_grad;
   if (partials.branch_bias) branch_grad = q.empty<Bf16>(grad.shape(), "branch gradient");
   q.launch(for_width(gain.size(), norm_backward_kernel<1>, norm_backward_kernel<3>,
                      norm_backward_kernel<6>),
            static_cast<unsigned>(partials.gain.shape()[1]), block_shape, residual_grad, branch_grad,
            partials.gain, partials.bias, partials.branch_bias, grad, saved.residual, saved.out,
-           saved.stats, gain, bias, grad.shape()[0], store, dropout);
+           saved.stats, gain, bias, grad.shape()[0], store, dropout, sweep);
   return branch_grad;
 }
 

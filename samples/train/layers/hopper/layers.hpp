@@ -18,8 +18,9 @@ Halves classify(sg::Queue& q, Linear& linear, const Halves& in, const Halves& we
                 const Targets& targets, const Floats& weight_grad, Store store);
 
 // linear.cu
-Halves forward(sg::Queue& q, const Halves& in, const Halves& weight, const Halves& bias);
-Halves input_grad(sg::Queue& q, const Halves& grad, const Halves& weight);
+Halves forward(sg::Queue& q, const Halves& in, const Halves& weight, const Halves& bias,
+               Sweep sweep);
+Halves input_grad(sg::Queue& q, const Halves& grad, const Halves& weight, Sweep sweep);
 
 // weight_grads.cu
 /// Whether the gradients of two weights are faster in one launch than through cuBLASLt.

@@ -24,17 +24,16 @@ TRAIN_PRODUCT_KERNEL linear_kernel(sg::EarlyStart start, Bf16* out, const Bf16*,
 
 }  // namespace
 
-Halves forward(sg::Queue& q, const Halves& in, const Halves& weight, const Halves& bias) {
+Halves forward(sg::Queue& q, const Halves& in, const Halves& weight, const Halves& bias,
+               Sweep sweep) {
   auto out = q.empty<Bf16>({in.shape()[0], weight.shape()[0]}, "product");
-  launch(q, linear_kernel<Way::along>, {resident_pairs(q), 1, Sweep::backwards}, out, in, weight,
-         bias);
+  launch(q, linear_kernel<Way::along>, {resident_pairs(q), 1, sweep}, out, in, weight, bias);
   return out;
 }
 
-Halves input_grad(sg::Queue& q, const Halves& grad, const Halves& weight) {
+Halves input_grad(sg::Queue& q, const Halves& grad, const Halves& weight, Sweep sweep) {
   auto out = q.empty<Bf16>({grad.shape()[0], weight.shape()[1]}, "input gradient");
-  launch(q, linear_kernel<Way::across>, {resident_pairs(q), 1, Sweep::backwards}, out, grad, weight,
-         Halves{});
+  launch(q, linear_kernel<Way::across>, {resident_pairs(q), 1, sweep}, out, grad, weight, Halves{});
   return out;
 }
 

@@ -19,9 +19,6 @@ bool takes(sg::Queue& q, std::int64_t rows, std::int64_t columns);
 /// How many clusters the card runs at once.
 int resident_pairs(sg::Queue& q);
 
-/// See Note [Sweeps].
-enum class Sweep { forwards, backwards };
-
 /// Pairs of tiles are numbered down the rows of a band, then across, and then band by band.
 /// Cluster c of n takes numbers c, c + n, and so on.
 struct Tiling {

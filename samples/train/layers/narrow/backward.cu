@@ -4,6 +4,10 @@
 namespace train::narrow {
 namespace {
 
+__device__ void bring_to_cache(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /// `Depth` is the width of `grad`. Blocks along y repeat the first product and the norm, and each
 /// takes `Columns` of the second product, if that is not 0. A GELU comes with more than one width.
 template <int Depth, int Columns>
@@ -32,8 +36,15 @@ __global__ void __launch_bounds__(warp_threads* warps, 1)
   };
   opening.fetch(opening_weight, width);
   if (holds_both(Depth, Columns)) fetch_closing();
+  for (int turn = 0; turn < warp_tokens; ++turn) {  // The forward pass is long past.
+    bring_to_cache(residual + at(turn));
+    bring_to_cache(stats + 2 * own_token(turn));
+    for (int c = 0; has_gelu && c < chunks; ++c) bring_to_cache(before_gelu + wide_at(turn, c));
+  }
+  const Four g = Four::load(gain + column_of(0));
   start.wait();
 
+  opening.stage(sums, grad);
   Four x[warp_tokens][1];
   Four dx[warp_tokens][1];
   Pack<2> moments[warp_tokens];
@@ -42,8 +53,7 @@ __global__ void __launch_bounds__(warp_threads* warps, 1)
     if (residual_grad != nullptr) dx[turn][0] = Four::load(residual_grad + at(turn));
     moments[turn] = Pack<2>::load(stats + 2 * own_token(turn));
   }
-  const Four g = Four::load(gain + column_of(0));
-  opening.multiply(sums, grad + blockIdx.x * block_tokens * Depth, Depth);
+  opening.multiply_staged(sums);
   if (!holds_both(Depth, Columns)) fetch_closing();
   Raw<unsigned, 2> saved[warp_tokens * chunks] = {};
   for (int n = 0; has_gelu && n < warp_tokens * chunks; ++n) {
@@ -71,7 +81,7 @@ __global__ void __launch_bounds__(warp_threads* warps, 1)
   Four gelu_totals[chunks];
   if constexpr (Columns > 0) {
     __syncthreads();
-    closing.multiply(sums, rows.first(), Rows::stride);
+    closing.multiply_rows(sums, rows);
     __syncthreads();
 #pragma unroll
     for (int n = 0; n < warp_tokens * chunks; ++n) {

@@ -36,10 +36,11 @@ __global__ void __launch_bounds__(warp_threads* warps, 1)
 
   start.wait();
 
+  if (Depth > 0) closing.stage(sums, in);
   Four x[warp_tokens][1];
   for (int turn = 0; turn < warp_tokens; ++turn) x[turn][0] = Four::load(residual + at(turn));
   if constexpr (Depth > 0) {
-    closing.multiply(sums, in + blockIdx.x * block_tokens * Depth, Depth);
+    closing.multiply_staged(sums);
     if (!holds_both(Depth, Columns)) fetch_opening();
     const DropoutMask mask{dropout};
     __syncthreads();
@@ -63,7 +64,7 @@ __global__ void __launch_bounds__(warp_threads* warps, 1)
   }
   __syncthreads();
 
-  opening.multiply(sums, rows.first(), Rows::stride);
+  opening.multiply_rows(sums, rows);
   __syncthreads();
 #pragma unroll
   for (int n = 0; n < warp_tokens * chunks; ++n) {

@@ -2,6 +2,8 @@
 // goes from the L2 cache straight to registers, and all its loads can be in flight at once.
 #pragma once
 
+#include <cuda_pipeline.h>
+
 #include <algorithm>
 
 #include "layers/narrow/junction.hpp"
@@ -16,6 +18,15 @@ inline constexpr int warp_tokens = block_tokens / warps;
 __device__ inline int own_row(int turn) { return threadIdx.y * warp_tokens + turn; }
 __device__ inline std::size_t own_token(int turn) {
   return blockIdx.x * block_tokens + own_row(turn);
+}
+
+/// Adds a product of 16 by 8, and 16 deep, on the tensor cores.
+__device__ inline void add_product(float (&sums)[4], const unsigned (&left)[4], unsigned right_low,
+                                   unsigned right_high) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_low), "r"(right_high));
 }
 
 /// Each warp's 16 by 64 sums. The padding, and the gap in the middle of a row, keep lanes in
@@ -60,37 +71,28 @@ class Product {
     }
   }
 
-  /// `left` is the block's first token, in global or shared memory.
-  __device__ void multiply(WarpSums& out, const Bf16* left, int stride) const {
+  /// Starts to bring the block's tokens of `in`, which wait where the warp's sums will go. Loaded
+  /// to registers, they would be put off one by one for lack of room.
+  static __device__ void stage(WarpSums& out, const Bf16* in) {
+    static_assert(groups * slices == warps && steps <= 4);
+    in += (blockIdx.x * block_tokens + threadIdx.x / 4) * Depth;
+#pragma unroll
+    for (int n = 0; n < steps * 2; ++n) {
+      __pipeline_memcpy_async(staged(out, n), in + n % 2 * 8 * Depth + own_depth(n / 2), 16);
+    }
+    __pipeline_commit();
+  }
+
+  __device__ void multiply_staged(WarpSums& out) const {
+    __pipeline_wait_prior(0);
+    multiply(out, [&](int step, int half) { return *staged(out, 2 * step + half); });
+  }
+
+  __device__ void multiply_rows(WarpSums& out, Rows& rows) const {
     if (is_idle()) return;
-    const int row = threadIdx.x / 4;
-    Words upper[steps];
-    Words lower[steps];
-#pragma unroll
-    for (int step = 0; step < steps; ++step) {
-      upper[step] = load(left + row * stride + own_depth(step));
-      lower[step] = load(left + (row + 8) * stride + own_depth(step));
-    }
-    float sums[8][4] = {};
-#pragma unroll
-    for (int n = 0; n < steps * 16; ++n) {
-      const int step = n / 16;
-      const int word = n / 8 % 2 * 2;
-      float(&to)[4] = sums[n % 8];
-      asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, "
-          "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-          : "+f"(to[0]), "+f"(to[1]), "+f"(to[2]), "+f"(to[3])
-          : "r"(upper[step].items[word]), "r"(lower[step].items[word]),
-            "r"(upper[step].items[word + 1]), "r"(lower[step].items[word + 1]),
-            "r"(weight_pair(step, n % 8, word)), "r"(weight_pair(step, n % 8, word + 1)));
-    }
-#pragma unroll
-    for (int n = 0; n < 8; ++n) {
-      const int e = n / 2;
-      const int i = n % 2 * 4;
-      Four{{sums[i][e], sums[i + 1][e], sums[i + 2][e], sums[i + 3][e]}}.store(
-          out.at(threadIdx.y, row + e / 2 * 8, threadIdx.x % 4 * 16 + e % 2 * 8 + i));
-    }
+    multiply(out, [&](int step, int half) {
+      return load(rows.first() + (threadIdx.x / 4 + half * 8) * Rows::stride + own_depth(step));
+    });
   }
 
   /// After a barrier: this lane's columns in a chunk of 128, for one of its warp's tokens.
@@ -116,6 +118,38 @@ class Product {
   }
   static __device__ int own_depth(int step) {
     return (threadIdx.y / groups * steps + step) * 32 + threadIdx.x % 4 * 8;
+  }
+
+  static __device__ Words* staged(WarpSums& out, int n) {
+    return reinterpret_cast<Words*>(out.values[threadIdx.y]) + n * warp_threads + threadIdx.x;
+  }
+
+  /// `left(step, half)` gives eight of the depth, for the lane's token in that half of the 16.
+  template <class Left>
+  __device__ void multiply(WarpSums& out, const Left& left) const {
+    float sums[8][4] = {};
+#pragma unroll
+    for (int step = 0; step < steps; ++step) {
+      const Words upper = left(step, 0);
+      const Words lower = left(step, 1);
+#pragma unroll
+      for (int n = 0; n < 16; ++n) {
+        const int word = n / 8 * 2;
+        add_product(
+            sums[n % 8],
+            {upper.items[word], lower.items[word], upper.items[word + 1], lower.items[word + 1]},
+            weight_pair(step, n % 8, word), weight_pair(step, n % 8, word + 1));
+      }
+    }
+    __syncwarp();
+    const int row = threadIdx.x / 4;
+#pragma unroll
+    for (int n = 0; n < 8; ++n) {
+      const int e = n / 2;
+      const int i = n % 2 * 4;
+      Four{{sums[i][e], sums[i + 1][e], sums[i + 2][e], sums[i + 3][e]}}.store(
+          out.at(threadIdx.y, row + e / 2 * 8, threadIdx.x % 4 * 16 + e % 2 * 8 + i));
+    }
   }
 
   /// Two neighbours along the depth.

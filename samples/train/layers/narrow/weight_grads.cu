@@ -1,17 +1,13 @@
 // The gradients of a whole block's weights in one launch. As five kernels of cuBLASLt's, they would
 // take the multiprocessors on which the next junction is to start early.
 #include <cuda_pipeline.h>
-#include <mma.h>
 
 #include <array>
 
-#include "layers/common.cuh"
-#include "layers/narrow/junction.hpp"
+#include "layers/narrow/product.cuh"
 
 namespace train::narrow {
 namespace {
-
-namespace wmma = nvcuda::wmma;
 
 constexpr int tile = 64;
 constexpr int threads = 128;
@@ -26,10 +22,18 @@ struct Extents {
   int in;
 };
 
+/// Four matrices of 8 by 8, transposed. Each lane names a row of one.
+__device__ void load_transposed(unsigned (&to)[4], const std::uint16_t* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(row)))
+               : "memory");
+}
+
 /// A warp has a quarter of the tile.
 __device__ void multiply_tile(float* result, const Bf16* grad, const Bf16* in, Extents extents,
                               int number, int tokens, Store store) {
-  alignas(32) __shared__ std::uint16_t ring[stages][2][step_tokens][stride];
+  alignas(16) __shared__ std::uint16_t ring[stages][2][step_tokens][stride];
   const int first_row = number / (extents.in / tile) * tile;
   const int first_column = number % (extents.in / tile) * tile;
   const int steps = tokens / step_tokens;
@@ -51,36 +55,40 @@ __device__ void multiply_tile(float* result, const Bf16* grad, const Bf16* in, E
 
   const int own_row = threadIdx.x / warp_threads / 2 * 32;
   const int own_column = threadIdx.x / warp_threads % 2 * 32;
-  const auto place = [&](int n) {
-    return result + (first_row + own_row + n / 2 * 16) * extents.in + first_column + own_column +
-           n % 2 * 16;
-  };
-  wmma::fragment<wmma::accumulator, 16, 16, 16, float> sums[4];
-  for (int n = 0; n < 4; ++n) {
-    wmma::fill_fragment(sums[n], 0);
-    if (store == Store::replace) continue;
-    wmma::load_matrix_sync(sums[n], place(n), extents.in, wmma::mem_row_major);
-  }
+  const int lane = threadIdx.x % warp_threads;
+  float sums[2][4][4] = {};
   for (int step = 0; step < steps; ++step) {
     __pipeline_wait_prior(stages - 2);
     __syncthreads();
     fetch(step + stages - 1);
-    const auto at = [&](int operand, int token, int column) {
-      return reinterpret_cast<const Bf16*>(&ring[step % stages][operand][token][column]);
-    };
+    const auto& [grads, ins] = ring[step % stages];
 #pragma unroll
     for (int token = 0; token < step_tokens; token += 16) {
-      wmma::fragment<wmma::matrix_a, 16, 16, 16, Bf16, wmma::col_major> left[2];
-      wmma::fragment<wmma::matrix_b, 16, 16, 16, Bf16, wmma::row_major> right[2];
+      unsigned left[2][4];
+      unsigned right[2][4];
       for (int i = 0; i < 2; ++i) {
-        wmma::load_matrix_sync(left[i], at(0, token, own_row + i * 16), stride);
-        wmma::load_matrix_sync(right[i], at(1, token, own_column + i * 16), stride);
+        load_transposed(
+            left[i], &grads[token + lane % 8 + lane / 16 * 8][own_row + i * 16 + lane / 8 % 2 * 8]);
+        load_transposed(right[i], &ins[token + lane % 16][own_column + i * 16 + lane / 16 * 8]);
       }
-      for (int n = 0; n < 4; ++n) wmma::mma_sync(sums[n], left[n / 2], right[n % 2], sums[n]);
+#pragma unroll
+      for (int n = 0; n < 8; ++n) {
+        const unsigned* pair = &right[n / 2 % 2][n % 2 * 2];
+        add_product(sums[n / 4][n % 4], left[n / 4], pair[0], pair[1]);
+      }
     }
   }
-  for (int n = 0; n < 4; ++n) {
-    wmma::store_matrix_sync(place(n), sums[n], extents.in, wmma::mem_row_major);
+
+  result +=
+      (first_row + own_row + lane / 4) * extents.in + first_column + own_column + lane % 4 * 2;
+#pragma unroll
+  for (int n = 0; n < 16; ++n) {
+    const int row = n / 4 * 8;
+    const float* two = &sums[row / 16][n % 4][row % 16 / 4];
+    float* to = result + row * extents.in + n % 4 * 8;
+    Pack<2> sum{{two[0], two[1]}};
+    if (store == Store::add) sum += Pack<2>::load(to);
+    sum.store(to);
   }
 }
 
