@@ -84,6 +84,7 @@ class Product {
   }
 
   __device__ void multiply_staged(WarpSums& out) const {
+    __syncthreads();  // Only so that the compiler leaves the caller's other loads before the wait.
     __pipeline_wait_prior(0);
     multiply(out, [&](int step, int half) { return *staged(out, 2 * step + half); });
   }
