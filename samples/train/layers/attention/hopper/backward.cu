@@ -1,4 +1,4 @@
-// One block to a multiprocessor, with two teams that compute and one that serves them.
+// One block to a multiprocessor, with two teams that compute and two that serve them.
 // See Note [One backward kernel].
 #include <algorithm>
 
@@ -11,7 +11,7 @@ namespace {
 
 using namespace backward_pass;
 
-constexpr int block_threads = (teams + 1) * team_threads;
+constexpr int block_threads = (teams + 2) * team_threads;
 
 template <bool Drops>
 __global__ void __launch_bounds__(block_threads, 1)
@@ -32,21 +32,24 @@ __global__ void __launch_bounds__(block_threads, 1)
     __syncthreads();
     start.wait();
 
-    if (const int role = warp - teams * team_warps; role >= 0) {
+    const int team = warp / team_warps;
+    if (team == teams) {
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+      compute_deltas(shared, heads.tiles);
+    } else if (team > teams) {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-      if (role == 0) {
-        if (is_elected()) load_pieces(shared, global);
-      } else if (role == 1) {
-        compute_deltas(shared, heads.tiles);
-      } else {
-        run_courier(shared, global, role - 2);
+      const int role = warp % team_warps;
+      if (role < teams) {
+        run_courier(shared, global, role);
+      } else if (role == teams && is_elected()) {
+        load_pieces(shared, global);
       }
     } else {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 224;");
       for (unsigned number = 0, step = 0;; ++number) {
         const Piece piece = shared.take_piece(number);
         if (piece.place.head < 0) break;
-        Team<Drops>{shared, global, dropout, warp / team_warps, piece, number}.run(step);
+        Team<Drops>{shared, global, dropout, team, piece, number}.run(step);
       }
     }
   }

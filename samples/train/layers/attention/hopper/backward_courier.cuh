@@ -25,14 +25,15 @@ __device__ inline void deliver(const Global& global, const Swizzled& grads, int 
     float totals[4] = {};
 #pragma unroll 1
     for (int band = 0; band < 4; ++band) {
-      const unsigned ones = lane() / 8 == band ? bf16_pair(1, 1) : 0;
+      const unsigned ones = lane() / 8 == band ? 0x3f803f80 : 0;
+      unsigned columns[4][4];
 #pragma unroll
-      for (int first = 0; first < tile_rows; first += 16) {
-        unsigned columns[4];
-        load_matrices<true>(
-            columns, grads.chunk(first + lane() % 8 + lane() / 16 * 8, 2 * band + lane() / 8 % 2));
-        mma(totals, columns, ones, ones);
+      for (int k = 0; k < 4; ++k) {
+        const int first = k * 16 + lane() / 16 * 8;
+        load_matrices<true>(columns[k], grads.chunk(first + lane() % 8, 2 * band + lane() / 8 % 2));
       }
+      // The last comes first, or the compiler would wait for each load before the next.
+      for (int k = 3; k >= 0; --k) mma(totals, columns[k], ones, ones);
     }
     for (int half = 0; half < 2; ++half) {
       global.bias.store(global.bias_partials, row / tile_rows,
@@ -45,7 +46,6 @@ __device__ inline void deliver(const Global& global, const Swizzled& grads, int 
 
 /// It meets the team's results in the order in which `Team::run` makes them.
 __device__ inline void run_courier(Shared& shared, const Global& global, int team) {
-  Ring<1>& score_ring = shared.score_rings[team];
   for (unsigned number = 0, steps = 0;; ++number) {
     const Piece piece = shared.take_piece(number);
     if (piece.place.head < 0) return;
@@ -55,18 +55,15 @@ __device__ inline void run_courier(Shared& shared, const Global& global, int tea
       deliver(global, grads, piece.place.row + (piece.first_tile + in_span) * tile_rows,
               piece.place.column + part * global.width());
     };
+    const auto await_earlier_spans = [&](int tile) {
+      while (span > 0 && load_acquire(global.added_spans(piece, tile)) != span) {
+      }
+      shared.score_rings[team].filled(0).arrive_as_warp();
+    };
 
 #pragma unroll 1
     for (int tile = global.heads.tiles + team; tile >= piece.first_tile; tile -= teams) {
       const int in_span = tile - piece.first_tile;
-      const bool exists = tile < global.heads.tiles;
-      int* added = global.added_spans(piece, tile);
-      if (exists) {
-        while (span > 0 && load_acquire(added) != span) {
-        }
-        score_ring.filled(0).arrive_as_warp();
-      }
-
       // The team finishes a tile of keys just before each of two tiles of queries.
       const int keys = in_span >= teams ? late_keys(team) : early_keys(team);
       if (in_span == late_keys(team) + 1 || in_span == early_keys(team)) {
@@ -78,13 +75,15 @@ __device__ inline void run_courier(Shared& shared, const Global& global, int tea
         shared.key_ring.release(key_use(number, keys));
       }
 
-      if (!exists) continue;
-      score_ring.claim(score_use(tile) + 1);
+      if (tile < global.heads.tiles) {
+        shared.terms_added[team].wait(score_use(tile));
+        if (in_span >= span_tiles && lane() == 0)
+          store_release(global.added_spans(piece, tile), span + 1);
+      }
+      if (in_span >= teams) await_earlier_spans(tile - teams);
       if (in_span < span_tiles) {
         send(shared.key_stage[key_use(number, in_span) % key_stages].keys, in_span, 0);
         shared.key_ring.release(key_use(number, in_span));
-      } else if (lane() == 0) {
-        store_release(added, span + 1);
       }
     }
   }

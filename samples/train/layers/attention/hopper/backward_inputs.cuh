@@ -1,4 +1,4 @@
-// The two warps that bring the teams their inputs. See Note [One backward kernel].
+// The warps that bring the teams their inputs. See Note [One backward kernel].
 #pragma once
 
 #include "layers/attention/hopper/backward_plan.cuh"
@@ -36,7 +36,7 @@ __device__ inline void load_pieces(Shared& shared, const Global& global) {
       stage.keys.fetch(global.qkv, row, place.column + global.width(), filled);
       stage.values.fetch(global.qkv, row, place.column + 2 * global.width(), filled);
     };
-    load_keys(span_tiles - 1);
+    load_keys(3);
 #pragma unroll 1
     for (int tile = tiles - 1; tile >= piece.first_tile; --tile, ++step) {
       const int row = place.row + tile * tile_rows;
@@ -48,14 +48,29 @@ __device__ inline void load_pieces(Shared& shared, const Global& global) {
       stage.queries.fetch(global.qkv, row, place.column, filled);
       fetch_floats(shared.log_sums[step % query_stages],
                    global.log_sums + (place.head * tiles + tile) * tile_rows, filled);
-      if (tile < tiles - 1) continue;
-#pragma unroll 1
-      for (int rest = span_tiles - 2; rest >= 0; --rest) load_keys(rest);
+      // Each load comes in the order in which the last piece frees its place.
+      if (tile == tiles - 1) {
+        load_keys(2);
+        for (int early = 1; early >= 0 && number > 0; --early) {
+          const int early_row = place.row + (piece.first_tile + early) * tile_rows;
+          prefetch_tile(global.qkv, early_row, place.column + global.width());
+          prefetch_tile(global.qkv, early_row, place.column + 2 * global.width());
+        }
+        load_keys(1);
+      }
+      if (tile == tiles - (number > 0 ? 2 : 1)) load_keys(0);
     }
   }
 }
 
-/// For one warp.
+/// Eight bf16 numbers whose sum is `value`, to all its bits.
+__device__ inline uint4 as_terms(float value) {
+  const float first = half_of(bf16_pair(value, 0), 0);
+  const unsigned pair = bf16_pair(first, value - first);
+  return {pair, bf16_pair(value - first - half_of(pair, 1), 0), 0, 0};
+}
+
+/// For a whole team, with two threads to a query.
 __device__ inline void compute_deltas(Shared& shared, int tiles) {
   for (unsigned number = 0, step = 0;; ++number) {
     const Piece piece = shared.take_piece(number);
@@ -64,17 +79,22 @@ __device__ inline void compute_deltas(Shared& shared, int tiles) {
     for (int in_span = tiles - 1 - piece.first_tile; in_span >= 0; --in_span, ++step) {
       const QueryStage& stage = shared.query_stage[step % query_stages];
       shared.query_ring.await(step);
-#pragma unroll 1
-      for (int row = lane(); row < tile_rows; row += warp_threads) {
-        float delta = 0;
+      const unsigned slot = step % query_stages;
+      const int row = team_warp_row() + lane() % 16;
+      const int half = lane() / 16;
+      float delta = 0;
 #pragma unroll
-        for (int chunk = 0; chunk < head_size / 8; ++chunk) {
-          delta += dot_of_eights(stage.outs.read(row, chunk), stage.out_grads.read(row, chunk));
-        }
-        shared.deltas[step % query_stages][row] = delta;
+      for (int i = 0; i < 4; ++i) {
+        const int chunk = half * 4 + i;
+        delta += dot_of_eights(stage.outs.read(row, chunk), stage.out_grads.read(row, chunk));
       }
+      delta += __shfl_xor_sync(whole_warp, delta, 16);
+      const float log_sum = shared.log_sums[slot][row] * (1 / Head<head_size>::scale2());
+      shared.offsets[slot][half][row] = as_terms(half == 0 ? log_sum : delta);
+      if (half == 0) shared.deltas[slot][row] = delta;
+      fence_async();
       shared.deltas_filled[step % query_stages].arrive_as_warp();
-      if (in_span >= span_tiles) shared.query_ring.release(step);
+      if (in_span >= span_tiles && team_warp_row() == 0) shared.query_ring.release(step);
     }
   }
 }

@@ -17,7 +17,7 @@
 
 namespace train::attention::hopper::backward_pass {
 
-/// The teams that compute. A third one serves them.
+/// The teams that compute. Two more serve them.
 inline constexpr int teams = 2;
 inline constexpr unsigned query_stages = 3;
 /// One more than a span, so that the next piece's keys can come early.
@@ -70,12 +70,14 @@ struct QueryStage {
 struct Shared {
   __device__ void init() {
     constexpr int warps = teams * team_warps;
-    piece_ring.init(1, warps + 1 + teams);
+    piece_ring.init(1, warps + team_warps + teams);
     key_ring.init(1, 2);
     query_ring.init(1, warps + 1);
-    for (Barrier& barrier : deltas_filled) barrier.init(1);
+    for (Barrier& barrier : deltas_filled) barrier.init(team_warps);
     for (Barrier& barrier : keys_finished) barrier.init(team_warps);
+    for (Barrier& barrier : terms_added) barrier.init(team_warps);
     for (Ring<1>& ring : score_rings) ring.init(warps + 1, team_warps);
+    for (uint4& row : minus_halves) row = {bf16_pair(-.5F, -.5F), bf16_pair(-.5F, -.5F), 0, 0};
     fence_async();
   }
 
@@ -95,27 +97,32 @@ struct Shared {
   QueryStage query_stage[query_stages];
   /// For each team's next tile of queries. Keys are in rows.
   Swizzled score_grads[teams][span_tiles];
+  /// For each query, eight bf16 terms of what its scores lose before the exponential, and eight of
+  /// its delta. In that form, the tensor cores do those subtractions.
+  uint4 offsets[query_stages][2][tile_rows];
+  uint4 minus_halves[8];
   float log_sums[query_stages][tile_rows];
-  float deltas[query_stages][tile_rows];
+  float deltas[query_stages][tile_rows];  ///< With dropout, the subtraction comes too early there.
   Piece pieces[2];
 
   Ring<2> piece_ring;
   /// Released as each of its two gradients has been sent.
   Ring<key_stages> key_ring;
-  /// Released by the teams, and by whoever reads `outs` last.
+  /// Released by the teams, and on the diagonal by the courier that sends `outs`.
   Ring<query_stages> query_ring;
   Barrier deltas_filled[query_stages];
   Barrier keys_finished[span_tiles];
-  /// Filled by both teams, and by a courier once the earlier spans have added their terms. Released
-  /// when this span has added its own.
+  /// Filled by both teams, and by a courier once the earlier spans have added their terms.
   Ring<1> score_rings[teams];
+  Barrier terms_added[teams];
 };
 
 /// With tiles 0 and 3 against 1 and 2, the teams have equal shares of the diagonal.
 __device__ inline int early_keys(int team) { return team; }
 __device__ inline int late_keys(int team) { return span_tiles - 1 - team; }
 
-/// A use of `score_rings`. It is right in its lowest bit, because each piece has an even number.
+/// A use of `score_rings`, or a phase of `terms_added`. It is right in its lowest bit, because
+/// each piece has an even number of them.
 __device__ inline unsigned score_use(unsigned tile) { return tile / teams + 1; }
 
 /// The use of `key_ring` for a tile of a block's `number`th piece. The last tile is freed first.

@@ -6,22 +6,6 @@
 
 namespace train::attention::hopper::backward_pass {
 
-/// One number for each of a lane's columns.
-struct ColumnValues {
-  __device__ explicit ColumnValues(const float (&all)[tile_rows]) {
-#pragma unroll
-    for (int j = 0; j < 8; ++j) {
-      asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];"
-                   : "=f"(pairs[j][0]), "=f"(pairs[j][1])
-                   : "r"(shared_address(&all[j * 8 + lane() % 4 * 2]))
-                   : "memory");
-    }
-  }
-  __device__ float operator()(int j, int e) const { return pairs[j][e % 2]; }
-
-  float pairs[8][2];
-};
-
 __device__ inline void add_in_place(float4* to, float4 terms) {
   asm volatile("red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(terms.x),
                "f"(terms.y), "f"(terms.z), "f"(terms.w)
@@ -45,45 +29,44 @@ class Team {
     Keys early{early_keys(team_)};
     Keys late{late_keys(team_)};
     const int tiles = global_.heads.tiles;
-    // A question to a barrier takes long while products fill the way to shared memory. So each is
-    // first asked while the team has to wait for its own products anyway.
-    bool has_queries = false;
 #pragma unroll 1
     for (int tile = tiles - 1; tile >= piece_.first_tile - 1; --tile) {
       const int in_span = tile - piece_.first_tile;
-      Ring<1>& score_ring = shared_.score_rings[tile & 1];
-      Swizzled* score_grads = shared_.score_grads[tile & 1];
-      if (in_span >= 0 && !has_queries) {
-        shared_.deltas_filled[step % query_stages].wait(step / query_stages);
-      }
-      has_queries = false;
+      // A barrier is slow to answer while products fill the way to shared memory. So each is first
+      // asked while the team has to wait for its own products anyway.
       bool has_scores = false;
-      if (in_span >= late.in_span) {
-        differentiate(late, tile, step, [&](const Rows& grads) {
+      if (in_span >= 0) {
+        Ring<1>& score_ring = shared_.score_rings[tile & 1];
+        Swizzled* score_grads = shared_.score_grads[tile & 1];
+        if (!has_queries_) shared_.deltas_filled[step % query_stages].wait(step / query_stages);
+        has_queries_ = false;
+        if (in_span >= late.in_span) {
+          differentiate(late, tile, step, [&](const Rows& grads) {
+            score_ring.claim(score_use(tile));
+            score_grads[late.in_span].set_warp_rows(grads);
+          });
+        }
+        if (in_span == late.in_span) finish(late, step);
+        if (in_span >= early.in_span) {
+          differentiate(early, tile, step, [&](const Rows& grads) {
+            if (in_span < late.in_span) score_ring.claim(score_use(tile));
+            score_grads[early.in_span].set_warp_rows(grads);
+            const unsigned next = step + 1;
+            has_queries_ =
+                shared_.deltas_filled[next % query_stages].has_ended(next / query_stages);
+            has_scores = shared_.score_rings[team_].filled(0).has_ended(score_use(tile + 1));
+            fence_async();
+          });
+        } else {
           score_ring.claim(score_use(tile));
-          score_grads[late.in_span].set_warp_rows(grads);
-          has_scores = shared_.score_rings[team_].filled(0).has_ended(score_use(tile + 1));
-        });
+        }
+        score_ring.filled(0).arrive_as_warp();
+        shared_.query_ring.release(step);
+        if (in_span == early.in_span) finish(early, step);
+        ++step;
       }
-      if (in_span == late.in_span) finish(late, step);
-      // Half a step late, so that the other team has long written its part.
+      // One step late, so that the other team has long written its part.
       if (tile + 1 < tiles && ((tile + 1) & 1) == team_) add_query_grads(tile + 1, has_scores);
-      if (in_span >= early.in_span) {
-        differentiate(early, tile, step, [&](const Rows& grads) {
-          if (in_span < late.in_span) score_ring.claim(score_use(tile));
-          score_grads[early.in_span].set_warp_rows(grads);
-          const unsigned next = step + 1;
-          has_queries = shared_.deltas_filled[next % query_stages].has_ended(next / query_stages);
-          fence_async();
-        });
-      } else if (in_span >= 0) {
-        score_ring.claim(score_use(tile));
-      }
-      if (in_span < 0) break;
-      score_ring.filled(0).arrive_as_warp();
-      shared_.query_ring.release(step);
-      if (in_span == early.in_span) finish(early, step);
-      ++step;
     }
   }
 
@@ -107,26 +90,35 @@ class Team {
     if (tile == global_.heads.tiles - 1) shared_.key_ring.await(key_use(number_, own.in_span));
     const int key_tile = piece_.first_tile + own.in_span;
     const QueryStage& stage = shared_.query_stage[step % query_stages];
-    const ColumnValues log_sums{shared_.log_sums[step % query_stages]};
+    const KeyStage& owned = key_stage(own.in_span);
     Scores weights;
     Scores grads;
     pin(own.key_grads);
     pin(own.value_grads);
-    start_dot_rows(weights, key_stage(own.in_span).keys, stage.queries);
-    start_dot_rows(grads, key_stage(own.in_span).values, stage.out_grads);
+    const auto& offsets = shared_.offsets[step % query_stages];
+    start_dot_rows(weights, owned.keys, stage.queries, shared_.minus_halves, offsets[0]);
+    if constexpr (Drops) {
+      start_dot_rows(grads, owned.values, stage.out_grads);
+    } else {
+      start_dot_rows(grads, owned.values, stage.out_grads, shared_.minus_halves, offsets[1]);
+    }
     finish_products<1>(weights);
     if (tile == key_tile) hide<false>(weights);
     Scores::each([&](int j, int e, int, int) {
-      weights.values[j][e] = fast_exp2(weights.values[j][e] * H::scale2() - log_sums(j, e));
+      weights.values[j][e] = fast_exp2(weights.values[j][e] * H::scale2());
     });
-    const ColumnValues deltas{shared_.deltas[step % query_stages]};
     finish_products(grads);
     Scores::each([&](int j, int e, int half, int column) {
-      const unsigned query = tile * tile_rows + column;
-      const unsigned index = (query * global_.heads.tiles + key_tile) * tile_rows + team_row(half);
-      const float factor = Drops ? mask_.factor(index) : 1;
-      grads.values[j][e] = weights.values[j][e] * (grads.values[j][e] * factor - deltas(j, e));
-      weights.values[j][e] *= factor;
+      const float probability = weights.values[j][e];
+      if constexpr (Drops) {
+        const unsigned query = tile * tile_rows + column;
+        const float factor =
+            mask_.factor((query * global_.heads.tiles + key_tile) * tile_rows + team_row(half));
+        const auto deltas = Pack<2>::load(&shared_.deltas[step % query_stages][column - e % 2]);
+        grads.values[j][e] = grads.values[j][e] * factor - deltas[e % 2];
+        weights.values[j][e] *= factor;
+      }
+      grads.values[j][e] *= probability;
     });
     Rows rounded_grads = rounded(grads);
     Rows rounded_weights = rounded(weights);
@@ -161,6 +153,7 @@ class Team {
 #pragma unroll
       for (int i = 1; i < span_tiles; ++i) start_adding(sums, score_grads[i], key_stage(i).keys);
       finish_products(sums);
+      shared_.score_rings[team_].release(0);
       const auto four = [&](int j) {
         return float4{sums.values[j][0], sums.values[j][1], sums.values[j][2], sums.values[j][3]};
       };
@@ -177,7 +170,10 @@ class Team {
       start_dot_columns(sums, score_grads[0], key_stage(0).keys);
 #pragma unroll 1
       for (int i = 1; i <= in_span; ++i) start_adding(sums, score_grads[i], key_stage(i).keys);
+      // The result will replace keys that the other team needs for the tile before.
+      shared_.score_rings[1 - team_].claim(score_use(tile + 1) + 1);
       finish_products(sums);
+      shared_.score_rings[team_].release(0);
       sync_team(team_);  // No warp still reads the keys.
       for (int j = 0; j < 8; ++j) {
         const float terms[] = {earlier[j].x, earlier[j].y, earlier[j].z, earlier[j].w};
@@ -185,7 +181,7 @@ class Team {
       }
       key_stage(in_span).keys.set_warp_rows(scaled(sums));
     }
-    shared_.score_rings[team_].release(0);
+    shared_.terms_added[team_].arrive_as_warp();
   }
 
   Shared& shared_;
@@ -194,6 +190,7 @@ class Team {
   int team_;
   Piece piece_;
   unsigned number_;
+  bool has_queries_ = false;
 };
 
 }  // namespace train::attention::hopper::backward_pass

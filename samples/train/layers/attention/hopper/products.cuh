@@ -2,6 +2,8 @@
 // they run while it goes on. Until `finish_products`, their registers must be left alone.
 #pragma once
 
+#include <type_traits>
+
 #include "layers/attention/hopper/swizzled.cuh"
 
 namespace train::attention::hopper {
@@ -9,14 +11,24 @@ namespace train::attention::hopper {
 /// Whether the index that a product sums over runs along a tile's rows, or down its columns.
 enum class Sum { along, down };
 
-/// The low half of the descriptor of the `k`th 16 terms. Addresses are in units of 16 bytes.
+/// Where the tensor cores find 16 terms for each of 64 rows. Addresses are in units of 16 bytes.
+template <unsigned High>
+struct Descriptor {
+  unsigned low;
+};
+
+/// For the `k`th 16 terms. Groups of 8 rows are 1024 bytes apart, and swizzled by 128 bytes.
 template <Sum Way>
-__device__ unsigned describe(const Swizzled& tile, int k) {
+__device__ Descriptor<1024 / 16 | 1U << 30U> describe(const Swizzled& tile, int k) {
   constexpr unsigned leading_offset = 1024 / 16 << 16;
-  return shared_address(&tile) / 16 + leading_offset + k * (Way == Sum::along ? 2 : 128);
+  return {shared_address(&tile) / 16 + leading_offset + k * (Way == Sum::along ? 2 : 128)};
 }
-/// The high half: 1024 bytes from 8 rows to the next 8, and the swizzle of 128 bytes.
-inline constexpr unsigned tile_layout = 1024 / 16 | 1U << 30U;
+
+/// Each row's eight terms count twice. If only 8 rows are given, they repeat.
+template <int Count>
+__device__ Descriptor<Count == 8 ? 0 : 8> describe(const uint4 (&rows)[Count]) {
+  return {shared_address(rows) / 16};
+}
 
 // An assembly statement takes no arrays.
 #define TRAIN_WGMMA                                                                    \
@@ -28,24 +40,22 @@ inline constexpr unsigned tile_layout = 1024 / 16 | 1U << 30U;
   TRAIN_FOUR((v)[0]), TRAIN_FOUR((v)[1]), TRAIN_FOUR((v)[2]), TRAIN_FOUR((v)[3]), \
       TRAIN_FOUR((v)[4]), TRAIN_FOUR((v)[5]), TRAIN_FOUR((v)[6]), TRAIN_FOUR((v)[7])
 
-template <Sum Way, bool Adds>
-__device__ void multiply(Scores& sums, const Swizzled& left, const Swizzled& right, int k) {
-  asm volatile("{ .reg .b64 a, b; mov.b64 a, {%32, %34}; mov.b64 b, {%33, %34};" TRAIN_WGMMA
-               ", a, b, %35, 1, 1, %36, %36; }"
+template <Sum Way, bool Adds, unsigned Left, unsigned Right>
+__device__ void multiply(Scores& sums, Descriptor<Left> left, Descriptor<Right> right) {
+  asm volatile("{ .reg .b64 a, b; mov.b64 a, {%32, %33}; mov.b64 b, {%34, %35};" TRAIN_WGMMA
+               ", a, b, %36, 1, 1, %37, %37; }"
                : TRAIN_SUMS(sums.values)
-               : "r"(describe<Way>(left, k)), "r"(describe<Way>(right, k)), "n"(tile_layout),
-                 "n"(int{Adds}), "n"(int{Way == Sum::down}));
+               : "r"(left.low), "n"(Left), "r"(right.low), "n"(Right), "n"(int{Adds}),
+                 "n"(int{Way == Sum::down}));
 }
 
-template <Sum Way, bool Adds>
-__device__ void multiply(Scores& sums, const Rows& left, const Swizzled& right, int k) {
-  const auto& words = left.words[k];
+template <Sum Way, bool Adds, unsigned Right>
+__device__ void multiply(Scores& sums, const unsigned (&left)[4], Descriptor<Right> right) {
   asm volatile("{ .reg .b64 b; mov.b64 b, {%36, %37};" TRAIN_WGMMA
                ", {%32, %33, %34, %35}, b, %38, 1, 1, %39; }"
                : TRAIN_SUMS(sums.values)
-               : "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]),
-                 "r"(describe<Way>(right, k)), "n"(tile_layout), "n"(int{Adds}),
-                 "n"(int{Way == Sum::down}));
+               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right.low), "n"(Right),
+                 "n"(int{Adds}), "n"(int{Way == Sum::down}));
 }
 
 /// Keeps the compiler from moving ordinary use of these registers past this place.
@@ -60,19 +70,45 @@ __device__ inline void pin(Rows& rows) {
 #undef TRAIN_FOUR
 #undef TRAIN_WGMMA
 
+__device__ inline void open_product() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void close_product() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <Sum Way, bool Adds, class Left>
+__device__ void multiply_tiles(Scores& sums, const Left& left, const Swizzled& right) {
+  const auto terms = [&](int k) -> decltype(auto) {
+    if constexpr (std::is_same_v<Left, Rows>) {
+      return (left.words[k]);
+    } else {
+      return describe<Way>(left, k);
+    }
+  };
+  multiply<Way, Adds>(sums, terms(0), describe<Way>(right, 0));
+#pragma unroll
+  for (int k = 1; k < 4; ++k) multiply<Way, true>(sums, terms(k), describe<Way>(right, k));
+}
+
 template <Sum Way, bool Adds, class Left>
 __device__ void start_product(Scores& sums, const Left& left, const Swizzled& right) {
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-  multiply<Way, Adds>(sums, left, right, 0);
-#pragma unroll
-  for (int k = 1; k < 4; ++k) multiply<Way, true>(sums, left, right, k);
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+  open_product();
+  multiply_tiles<Way, Adds>(sums, left, right);
+  close_product();
 }
 
 /// Starts to set `sums` to `left` times the transpose of `right`.
 template <class Left>
 __device__ void start_dot_rows(Scores& sums, const Left& left, const Swizzled& right) {
   start_product<Sum::along, false>(sums, left, right);
+}
+
+/// The same, plus the products of `factors`, which every row shares, and each column's `terms`.
+__device__ inline void start_dot_rows(Scores& sums, const Swizzled& left, const Swizzled& right,
+                                      const uint4 (&factors)[8], const uint4 (&terms)[tile_rows]) {
+  open_product();
+  multiply<Sum::along, false>(sums, describe(factors), describe(terms));
+  multiply_tiles<Sum::along, true>(sums, left, right);
+  close_product();
 }
 
 /// Starts to add `left` times `right`. A `left` in shared memory is transposed first.
