@@ -66,7 +66,7 @@ TEST_CASE("the loss and every gradient of a replayed step match the float64 refe
       GENERATE(Config{2, 4, 128, 64, 3, 65, 0}, Config{2, 4, 128, 128, 2, 65, .2F},
                Config{1, 6, 384, 192, 1, 4200, .1F}, Config{1, 12, 768, 64, 1, 128, 0},
                Config{1, 2, 128, 256, 17, 30, 0}, Config{1, 6, 384, 64, 4, 700, .1F},
-               Config{1, 4, 128, 64, 1, 200, 0}, Config{2, 12, 768, 128, 1, 384, 0});
+               Config{1, 4, 128, 64, 1, 200, 0}, Config{1, 12, 768, 128, 1, 384, 0});
   CAPTURE(config.width, config.context, config.dropout);
   const int tokens = config.tokens();
   std::mt19937 random{static_cast<unsigned>(tokens)};

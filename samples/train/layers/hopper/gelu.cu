@@ -2,8 +2,6 @@
 //
 // Both have the same tiles, so the forward one saves each slope just as the registers hold it. That
 // takes no shared memory either way, and leaves the backward one only a multiplication.
-#include <algorithm>
-
 #include "layers/gelu.cuh"
 #include "layers/hopper/layers.hpp"
 #include "layers/hopper/product.cuh"
@@ -24,10 +22,11 @@ __device__ std::size_t first_slopes(const Worker& worker, const Tiling& tiling) 
 /// Of a piece, in the order in which `Worker::store` finishes them.
 __device__ int place_of(int half, int piece) { return piece / 4 * 8 + half * 4 + piece % 4; }
 
+template <bool KeepsWeight>
 TRAIN_PRODUCT_KERNEL widen_kernel(sg::EarlyStart start, Bf16* out, const Bf16*, TRAIN_MAP in,
                                   const Bf16*, TRAIN_MAP weight, Tiling tiling, Bf16* slopes,
                                   const Bf16* bias) {
-  run(start, OneProduct<Way::along>{in, weight, tiling}, [&](auto& worker) {
+  run(start, OneProduct<Way::along, KeepsWeight>{in, weight, tiling}, [&](auto& worker) {
     while (worker.next()) {
       Sums sums;
       worker.start_from(sums, bias);
@@ -63,11 +62,12 @@ __device__ float sum_down(const float (&upper)[8], const float (&lower)[8]) {
 __device__ int summed_place() { return threadIdx.x / 4 % 2 + threadIdx.x / 8 % 2 * 4; }
 
 /// A block keeps to one column of tiles, so that each of its warps has one group of partial sums.
+template <bool KeepsWeight>
 TRAIN_PRODUCT_KERNEL gelu_backward_kernel(sg::EarlyStart start, Bf16* out, const Bf16*,
                                           TRAIN_MAP grad, const Bf16*, TRAIN_MAP weight,
                                           Tiling tiling, float* partials, const Bf16* slopes,
                                           int groups) {
-  run(start, OneProduct<Way::across>{grad, weight, tiling}, [&](auto& worker) {
+  run(start, OneProduct<Way::across, KeepsWeight>{grad, weight, tiling}, [&](auto& worker) {
     constexpr int ahead = 4;  // Loads in flight. There are no registers for more.
     float totals[pieces / 2] = {};
     while (worker.next()) {
@@ -117,18 +117,21 @@ TRAIN_PRODUCT_KERNEL gelu_backward_kernel(sg::EarlyStart start, Bf16* out, const
 Activated widen(sg::Queue& q, const Halves& in, const Halves& weight, const Halves& bias) {
   const sg::Shape shape{in.shape()[0], weight.shape()[0]};
   Activated result{q.empty<Bf16>(shape, "gelu"), q.empty<Bf16>(shape, "gelu slopes")};
-  launch(q, widen_kernel, {resident_pairs(q)}, result.out, in, weight, result.saved, bias);
+  const bool keeps = in.shape()[1] == kept_depth;
+  launch(q, keeps ? widen_kernel<true> : widen_kernel<false>,
+         keeps ? by_columns(q, result.out) : Deal{resident_pairs(q)}, result.out, in, weight,
+         result.saved, bias);
   return result;
 }
 
 Halves gelu_backward(sg::Queue& q, const Halves& grad, const Halves& weight, const Halves& slopes,
                      const Floats& bias_partials) {
   auto result = q.empty<Bf16>(slopes.shape(), "widened gradient");
-  const auto column_pairs = static_cast<int>(slopes.shape()[1] / pair_columns);
   const auto groups = static_cast<int>(bias_partials.shape()[1]);
-  const int pairs_down = std::clamp(resident_pairs(q) / column_pairs, 1, groups / summing_warps);
-  launch(q, gelu_backward_kernel, {pairs_down * column_pairs}, result, grad, weight, bias_partials,
-         slopes, groups);
+  launch(q,
+         grad.shape()[1] == kept_depth ? gelu_backward_kernel<true> : gelu_backward_kernel<false>,
+         by_columns(q, result, Sweep::forwards, groups / summing_warps), result, grad, weight,
+         bias_partials, slopes, groups);
   return result;
 }
 

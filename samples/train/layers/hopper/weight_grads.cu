@@ -12,8 +12,12 @@ namespace {
 struct TwoProducts {
   static constexpr Way left_way = Way::across;
   static constexpr Way right_way = Way::across;
+  static constexpr bool keeps_right = false;
 
   __device__ int depth_steps() const { return tilings[0]->depth_steps; }
+  __device__ int depth(const Tile& tile, int step) const {
+    return (step * splits + tile.split) * tile_depth;
+  }
   __device__ int split_pairs() const { return tilings[0]->pairs() + tilings[1]->pairs(); }
   __device__ int pairs() const { return split_pairs() * splits; }
   __device__ Tile tile(int number) const {
@@ -93,20 +97,18 @@ __global__ void sum_splits_kernel(sg::EarlyStart start, float* first, float* fir
   }
 }
 
-/// Tiles that run at the same time share the wider operand, so that it is read from memory once.
-Tiling tiling_of(const sg::AnyTensor& result) {
-  const auto row_tiles = static_cast<int>(result.shape()[0] / tile_rows);
-  return {row_tiles, static_cast<int>(result.shape()[1] / pair_columns), 0,
-          result.shape()[1] > result.shape()[0] ? row_tiles : 1, Sweep::forwards};
+Tiling tiling_of(const sg::AnyTensor& weight) {
+  return {static_cast<int>(weight.shape()[0] / tile_rows),
+          static_cast<int>(weight.shape()[1] / pair_columns), 0, 1, Sweep::forwards};
 }
 
 }  // namespace
 
-// With more tiles than one wave, the splits that would fill the last wave cost more than they gain.
+// Weights that need no split to fill the card are as fast through cuBLASLt.
 bool pairs_well(sg::Queue& q, const Halves& first, const Halves& second) {
   const auto fits = [&](const Halves& w) { return takes(q, w.shape()[0], w.shape()[1]); };
   return fits(first) && fits(second) &&
-         tiling_of(first).pairs() + tiling_of(second).pairs() <= resident_pairs(q);
+         tiling_of(first).pairs() + tiling_of(second).pairs() <= resident_pairs(q) / 2;
 }
 
 void weight_grads(sg::Queue& q, const WeightGrad& first, const WeightGrad& second, Store store) {
@@ -114,19 +116,14 @@ void weight_grads(sg::Queue& q, const WeightGrad& first, const WeightGrad& secon
   Tiling second_tiling = tiling_of(second.result);
   const int pairs = first_tiling.pairs() + second_tiling.pairs();
   const auto depth_steps = static_cast<int>(first.in.shape()[0] / tile_depth);
-  const int splits = std::min(resident_pairs(q) / pairs, depth_steps);
+  const int splits = std::clamp(resident_pairs(q) / pairs, 1, depth_steps);
   first_tiling.depth_steps = second_tiling.depth_steps = blocks_for(depth_steps, splits);
 
-  const bool is_direct = splits == 1 && store == Store::replace;
-  const auto sums_for = [&](const Floats& result) {
-    return is_direct ? result : q.empty<float>({splits, result.size()}, "split weight gradient");
-  };
-  const Floats first_sums = sums_for(first.result);
-  const Floats second_sums = sums_for(second.result);
+  const auto first_sums = q.empty<float>({splits, first.result.size()}, "split weight gradient");
+  const auto second_sums = q.empty<float>({splits, second.result.size()}, "split weight gradient");
   launch_pairs(q, weight_grads_kernel, pairs * splits, first_sums, first.grad, Boxes{first.grad},
                first.in, Boxes{first.in}, first_tiling, second_sums, second.grad,
                Boxes{second.grad}, second.in, Boxes{second.in}, second_tiling, splits);
-  if (is_direct) return;
   q.launch(sum_splits_kernel,
            blocks_for(first.result.size() + second.result.size(), sum_threads * 4), sum_threads,
            first.result, first_sums, first.result.size(), second.result, second_sums,

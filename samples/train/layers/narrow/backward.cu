@@ -143,7 +143,7 @@ Gradients cross_backward(sg::Queue& q, const Junction& junction, const Halves& g
   } else if (grad.shape()[1] == width) {
     launch(junction_backward_kernel<width, 2 * width>, 2);
   } else {
-    launch(junction_backward_kernel<3 * width, 2 * width>, 2);
+    launch(junction_backward_kernel<3 * width, 4 * width>, 1);
   }
   return result;
 }
