@@ -25,12 +25,6 @@ __device__ inline std::size_t last_first(std::size_t turn, std::size_t rows) {
   return rows - 1 - turn;
 }
 
-/// Tells the L2 cache that nothing will read these 128 bytes again, so it need not write them to
-/// memory. That spoils them, and so it counts as a write.
-__device__ inline void discard_line(void* line) {
-  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
-}
-
 /// Two bf16 numbers in one word, as they lie in memory and as the tensor cores take them.
 __device__ inline unsigned bf16_pair(float low, float high) {
   unsigned pair = 0;

@@ -1,7 +1,8 @@
 // The residual addition and the layer norm after it, as one kernel. Memory sets its speed, so it
-// leaves the L2 cache to the bf16 tensors that it shares with the products on either side.
+// tells the L2 cache what to keep and what to drop.
 #include <stdexcept>
 
+#include "layers/cache.cuh"
 #include "layers/norm.cuh"
 
 namespace train {
@@ -12,15 +13,6 @@ const dim3 block_shape{warp_threads, warps};
 
 __device__ std::size_t row_in(Sweep sweep, unsigned turn, unsigned rows) {
   return sweep == Sweep::forwards ? turn : last_first(turn, rows);
-}
-
-/// For the fp32 tensors, which are not used again before the cache has turned over.
-__device__ Four load_passing(const float* from) {
-  const float4 x = __ldcs(reinterpret_cast<const float4*>(from));
-  return {{x.x, x.y, x.z, x.w}};
-}
-__device__ void store_passing(const Four& x, float* to) {
-  __stcs(reinterpret_cast<float4*>(to), float4{x[0], x[1], x[2], x[3]});
 }
 
 /// Once the whole warp has used what it read of the row.
@@ -45,7 +37,7 @@ __global__ void __launch_bounds__(warp_threads* warps)
     for (int c = 0; c < Chunks; ++c) {
       mask.apply(added[c], row * width + column_of(c));
       x[c] += added[c];
-      store_passing(x[c], new_residual + row * width + column_of(c));
+      store_staying(x[c], new_residual + row * width + column_of(c));
     }
   }
 
@@ -94,7 +86,7 @@ __global__ void __launch_bounds__(warp_threads* warps)
     Four dx[Chunks];
     for (int c = 0; c < Chunks; ++c) {
       fetched[c] = Four::fetch(grad + at(c));
-      if (store == Store::add) dx[c] = load_passing(residual_grad + at(c));
+      if (store == Store::add) dx[c] = load_staying(residual_grad + at(c));
     }
     Four x[Chunks];
     if (reads_out) {
@@ -113,7 +105,7 @@ __global__ void __launch_bounds__(warp_threads* warps)
     add_norm_grad(dx, sums, x, dy, moments[1], gain_of);
     discard_row(grad + row * width, width);
     for (int c = 0; c < Chunks; ++c) {
-      store_passing(dx[c], residual_grad + at(c));
+      store_staying(dx[c], residual_grad + at(c));
       if (branch_grad == nullptr) continue;
       mask.apply(dx[c], at(c));
       dx[c].store(branch_grad + at(c));

@@ -130,8 +130,8 @@ Halves gelu_backward(sg::Queue& q, const Halves& grad, const Halves& weight, con
   const auto groups = static_cast<int>(bias_partials.shape()[1]);
   launch(q,
          grad.shape()[1] == kept_depth ? gelu_backward_kernel<true> : gelu_backward_kernel<false>,
-         by_columns(q, result, Sweep::forwards, groups / summing_warps), result, grad, weight,
-         bias_partials, slopes, groups);
+         by_columns(q, result, groups / summing_warps), result, grad, weight, bias_partials, slopes,
+         groups);
   return result;
 }
 

@@ -67,10 +67,10 @@ struct Deal {
 };
 
 /// Deals the tiles so that each block stays in one column, with at most `most_down` in each.
-inline Deal by_columns(sg::Queue& q, const Halves& out, Sweep sweep = Sweep::forwards,
+inline Deal by_columns(sg::Queue& q, const Halves& out,
                        int most_down = std::numeric_limits<int>::max()) {
   const auto across = static_cast<int>(out.shape()[1] / pair_columns);
-  return {std::clamp(resident_pairs(q) / across, 1, most_down) * across, 1, sweep};
+  return {std::clamp(resident_pairs(q) / across, 1, most_down) * across};
 }
 
 /// Launches `kernel(start, out, in, its map, weight, its map, tiling, args...)`.

@@ -12,8 +12,8 @@ inline constexpr int tile_columns = 192;
 inline constexpr int tile_depth = 64;
 /// The two blocks of a cluster take neighbouring tiles, and share the left operand's loads.
 inline constexpr int pair_columns = 2 * tile_columns;
-/// At this depth, a block that stays in one column of tiles keeps its part of the weight in shared
-/// memory. Otherwise the weight is three quarters of what it asks of the L2 cache.
+/// At this depth, a block of GELU's kernels stays in one column of tiles, and keeps its part of the
+/// weight in shared memory. Otherwise the weight is three quarters of what it asks of the L2 cache.
 inline constexpr int kept_depth = 384;
 
 /// Whether the card, and the code that was compiled for it, can run a product of this shape.

@@ -2,11 +2,11 @@
 // alone either leaves multiprocessors idle or must be split many ways.
 #include <algorithm>
 
+#include "layers/cache.cuh"
 #include "layers/hopper/layers.hpp"
 #include "layers/hopper/product.cuh"
 
 namespace train::hopper {
-namespace {
 
 /// Both products' tiles for the first split of the depth, then for the second, and so on.
 struct TwoProducts {
@@ -41,6 +41,8 @@ struct TwoProducts {
   const Tiling* tilings[2];
   int splits;
 };
+
+namespace {
 
 /// Each result is `[splits, out, in]`. Splits that pass the last token read zeros there.
 TRAIN_PRODUCT_KERNEL weight_grads_kernel(sg::EarlyStart start, float* first, const Bf16*,

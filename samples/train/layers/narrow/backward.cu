@@ -1,12 +1,9 @@
+#include "layers/cache.cuh"
 #include "layers/gelu.cuh"
 #include "layers/narrow/product.cuh"
 
 namespace train::narrow {
 namespace {
-
-__device__ void bring_to_cache(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
 
 /// `Depth` is the width of `grad`. Blocks along y repeat the first product and the norm, and each
 /// takes `Columns` of the second product, if that is not 0. A GELU comes with more than one width.
