@@ -6,9 +6,22 @@
 namespace train {
 
 /// For what is not read again before the cache has turned over.
+__device__ inline uint4 load_passing(const uint4* from) {
+  uint4 x;
+  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
+               : "l"(from));
+  return x;
+}
+
 __device__ inline Pack<4> load_passing(const float* from) {
-  const float4 x = __ldcs(reinterpret_cast<const float4*>(from));
-  return {{x.x, x.y, x.z, x.w}};
+  const uint4 x = load_passing(reinterpret_cast<const uint4*>(from));
+  return {{__uint_as_float(x.x), __uint_as_float(x.y), __uint_as_float(x.z), __uint_as_float(x.w)}};
+}
+
+__device__ inline void store_passing(const uint4& x, uint4* to) {
+  asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(x.x), "r"(x.y),
+               "r"(x.z), "r"(x.w));
 }
 
 /// For what is read again a few kernels later, and should outlast their traffic.

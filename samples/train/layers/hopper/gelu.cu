@@ -2,6 +2,7 @@
 //
 // Both have the same tiles, so the forward one saves each slope just as the registers hold it. That
 // takes no shared memory either way, and leaves the backward one only a multiplication.
+#include "layers/cache.cuh"
 #include "layers/gelu.cuh"
 #include "layers/hopper/layers.hpp"
 #include "layers/hopper/product.cuh"
@@ -39,8 +40,7 @@ TRAIN_PRODUCT_KERNEL widen_kernel(sg::EarlyStart start, Bf16* out, const Bf16*, 
           sums[half][piece][i] = gelu.value;
           slope[i] = gelu.slope;
         }
-        // Nothing reads them soon, so they should be the first to leave the cache.
-        __stcs(saved + place_of(half, piece) * warp_threads, rounded(slope));
+        store_passing(rounded(slope), saved + place_of(half, piece) * warp_threads);
       });
     }
   });
@@ -76,14 +76,14 @@ TRAIN_PRODUCT_KERNEL gelu_backward_kernel(sg::EarlyStart start, Bf16* out, const
       Sums sums;
       fill(sums, [](int, int, int) { return 0.F; });
       uint4 words[ahead];
-      for (int i = 0; i < ahead; ++i) words[i] = __ldcs(saved + i * warp_threads);
+      for (int i = 0; i < ahead; ++i) words[i] = load_passing(saved + i * warp_threads);
       worker.multiply(sums);
       float even_total = 0;
       worker.store(sums, out, [&](int half, int piece) {
         const int place = place_of(half, piece);
         const uint4 word = words[place % ahead];
         if (place + ahead < warp_pieces) {
-          words[place % ahead] = __ldcs(saved + (place + ahead) * warp_threads);
+          words[place % ahead] = load_passing(saved + (place + ahead) * warp_threads);
         }
         const unsigned pairs[] = {word.x, word.y, word.z, word.w};
         for (int i = 0; i < 8; ++i) sums[half][piece][i] *= half_of(pairs[i / 2], i % 2);

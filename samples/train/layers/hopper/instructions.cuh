@@ -32,6 +32,7 @@ __device__ inline void arrive_in_block(SharedAddress barrier, unsigned block) {
 /// Until the latest phase with the parity of `phase` is complete.
 __device__ inline void await_phase(SharedAddress barrier, unsigned phase) {
   unsigned is_complete = 0;
+  // NOLINTNEXTLINE(bugprone-infinite-loop): the check does not read the assembly.
   while (is_complete == 0) {
     asm volatile(
         "{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], %2;"
@@ -94,6 +95,11 @@ __device__ inline uint4 load_shared(SharedAddress from) {
                : "r"(from)
                : "memory");
   return words;
+}
+
+__device__ inline void store_global(void* to, const uint4& words) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words.x), "r"(words.y),
+               "r"(words.z), "r"(words.w));
 }
 
 // Products, by four warps together.

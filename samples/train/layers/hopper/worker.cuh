@@ -116,7 +116,7 @@ class Worker {
       uint4 words[4];
       for (int i = 0; i < 4; ++i) words[i] = load_shared(in_tray(4 * i + lane() / 8, lane() % 8));
       for (int i = 0; i < 4; ++i) {
-        __stwb(reinterpret_cast<uint4*>(out + box * 64), words[i]);
+        store_global(out + box * 64, words[i]);
         out += (i < 3 ? 4 : half == 0 ? 52 : -76) * columns;
         // Without this, the compiler keeps all eight rows' addresses, and spills.
         asm volatile("" : "+l"(out));
