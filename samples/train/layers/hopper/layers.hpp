@@ -1,4 +1,4 @@
-// Hopper's forms of some functions in layers/layers.hpp, for the shapes that `takes` accepts.
+// The layers that run on the trainer's own product for Hopper, for the shapes that `takes` accepts.
 #pragma once
 
 #include "layers/hopper/tiling.hpp"

@@ -5,8 +5,8 @@
 namespace train::narrow {
 namespace {
 
-/// `Depth` is the width of `grad`. Blocks along y repeat the first product and the norm, and each
-/// takes `Columns` of the second product, if that is not 0. A GELU comes with more than one width.
+/// `Depth` is the width of `grad`, and `Columns` that of `in_grad`, or 0. Only a GELU's output is
+/// wider than the residual stream.
 template <int Depth, int Columns>
 __global__ void __launch_bounds__(warp_threads* warps, 1)
     junction_backward_kernel(sg::EarlyStart start, float* new_residual_grad, Bf16* branch_grad,
@@ -19,17 +19,16 @@ __global__ void __launch_bounds__(warp_threads* warps, 1)
   constexpr bool has_gelu = Columns > width;
   __shared__ WarpSums sums;
   __shared__ Rows rows;
-  const int first_column = blockIdx.y * Columns;
   const auto at = [](int turn) { return own_token(turn) * width + column_of(0); };
   const auto wide_at = [&](int turn, int chunk) {
-    return own_token(turn) * gridDim.y * Columns + first_column + column_of(chunk);
+    return own_token(turn) * Columns + column_of(chunk);
   };
 
   // Every load goes as early as registers allow. See Note [Early loads].
   Product<Depth, width, Way::across> opening;
   Product<width, std::max(Columns, width), Way::across> closing;
   const auto fetch_closing = [&] {
-    if (Columns > 0) closing.fetch(closing_weight + first_column, gridDim.y * Columns);
+    if (Columns > 0) closing.fetch(closing_weight, Columns);
   };
   opening.fetch(opening_weight, width);
   if (holds_both(Depth, Columns)) fetch_closing();
@@ -67,12 +66,12 @@ __global__ void __launch_bounds__(warp_threads* warps, 1)
   }
   for (int turn = 0; turn < warp_tokens; ++turn) {
     Four& branch = dx[turn][0];
-    if (blockIdx.y == 0) branch.store(new_residual_grad + at(turn));
+    branch.store(new_residual_grad + at(turn));
     if (Columns == 0) continue;
     mask.apply(branch, at(turn));
     totals.branch[0] += branch;
     branch.store(rows.own(turn));
-    if (blockIdx.y == 0) branch.store(branch_grad + at(turn));
+    branch.store(branch_grad + at(turn));
   }
 
   Four gelu_totals[chunks];
@@ -103,10 +102,10 @@ __global__ void __launch_bounds__(warp_threads* warps, 1)
   for (int c = 0; has_gelu && c < chunks; ++c) gelu_totals[c].store(place(threadIdx.y, 3 + c));
   __syncthreads();
   const int vector = threadIdx.y;
-  if (vector < 3 ? blockIdx.y != 0 : !has_gelu || vector >= 3 + chunks) return;
+  if (vector >= 3 + (has_gelu ? chunks : 0)) return;
   float* partials = vector == 0 ? gain_partials : vector == 1 ? bias_partials : branch_partials;
   if (vector >= 3) {
-    partials = gelu_partials + (blockIdx.y * chunks + vector - 3) * gridDim.x * partial_columns;
+    partials = gelu_partials + (vector - 3) * gridDim.x * partial_columns;
   }
   if (partials == nullptr) return;
   Four total;
@@ -126,21 +125,20 @@ Gradients cross_backward(sg::Queue& q, const Junction& junction, const Halves& g
     result.branch = q.empty<Bf16>({tokens, width}, "branch gradient");
     result.in = q.empty<Bf16>({tokens, closing.shape()[1]}, "input gradient");
   }
-  const auto launch = [&](auto kernel, unsigned column_blocks) {
-    q.launch(kernel, dim3{blocks_for(tokens, block_tokens), column_blocks},
-             dim3{warp_threads, warps}, result.residual, result.branch, result.in, to.norm.gain,
-             to.norm.bias, to.norm.branch_bias, to.gelu_bias, grad, residual_grad, saved.residual,
-             saved.stats, before_gelu, junction.opening.weight, junction.gain, closing,
-             junction.dropout);
+  const auto launch = [&](auto kernel) {
+    q.launch(kernel, blocks_for(tokens, block_tokens), dim3{warp_threads, warps}, result.residual,
+             result.branch, result.in, to.norm.gain, to.norm.bias, to.norm.branch_bias,
+             to.gelu_bias, grad, residual_grad, saved.residual, saved.stats, before_gelu,
+             junction.opening.weight, junction.gain, closing, junction.dropout);
   };
   if (!closing) {
-    launch(junction_backward_kernel<3 * width, 0>, 1);
+    launch(junction_backward_kernel<3 * width, 0>);
   } else if (junction.has_gelu) {
-    launch(junction_backward_kernel<4 * width, width>, 1);
+    launch(junction_backward_kernel<4 * width, width>);
   } else if (grad.shape()[1] == width) {
-    launch(junction_backward_kernel<width, 2 * width>, 2);
+    launch(junction_backward_kernel<width, 4 * width>);
   } else {
-    launch(junction_backward_kernel<3 * width, 4 * width>, 1);
+    launch(junction_backward_kernel<3 * width, 4 * width>);
   }
   return result;
 }

@@ -4,8 +4,7 @@
 namespace train::narrow {
 namespace {
 
-/// `Depth` is the width of `in`, or 0. Blocks along y repeat the first product and the norm, and
-/// each takes `Columns` of the second.
+/// `Depth` is the width of `in`, or 0, and `Columns` that of `out`.
 template <int Depth, int Columns>
 __global__ void __launch_bounds__(warp_threads* warps, 1)
     junction_kernel(sg::EarlyStart start, float* new_residual, Bf16* normed, float* stats,
@@ -16,22 +15,20 @@ __global__ void __launch_bounds__(warp_threads* warps, 1)
   constexpr int chunks = Columns / partial_columns;
   __shared__ WarpSums sums;
   __shared__ Rows rows;
-  const int first_column = blockIdx.y * Columns;
   const auto at = [](int turn) { return own_token(turn) * width + column_of(0); };
 
   // Every load goes as early as registers allow. See Note [Early loads].
   Product<std::max(Depth, width), width, Way::along> closing;
   Product<width, Columns, Way::along> opening;
-  const auto fetch_opening = [&] { opening.fetch(opening_weight + first_column * width, width); };
   if (Depth > 0) closing.fetch(closing_weight, Depth);
-  if (holds_both(Depth, Columns)) fetch_opening();
+  if (holds_both(Depth, Columns)) opening.fetch(opening_weight, width);
   const Four g = Four::load(gain + column_of(0));
   const Four b = Four::load(bias + column_of(0));
   Raw<unsigned, 2> branch_bias{};
   if (Depth > 0) branch_bias = Four::fetch(closing_bias + column_of(0));
   Raw<unsigned, 2> out_bias[chunks] = {};
   for (int c = 0; c < chunks && opening_bias != nullptr; ++c) {
-    out_bias[c] = Four::fetch(opening_bias + first_column + column_of(c));
+    out_bias[c] = Four::fetch(opening_bias + column_of(c));
   }
 
   start.wait();
@@ -41,7 +38,7 @@ __global__ void __launch_bounds__(warp_threads* warps, 1)
   for (int turn = 0; turn < warp_tokens; ++turn) x[turn][0] = Four::load(residual + at(turn));
   if constexpr (Depth > 0) {
     closing.multiply_staged(sums);
-    if (!holds_both(Depth, Columns)) fetch_opening();
+    if (!holds_both(Depth, Columns)) opening.fetch(opening_weight, width);
     const DropoutMask mask{dropout};
     __syncthreads();
     for (int turn = 0; turn < warp_tokens; ++turn) {
@@ -49,7 +46,7 @@ __global__ void __launch_bounds__(warp_threads* warps, 1)
       branch += Four::widen(branch_bias);
       mask.apply(branch, at(turn));
       x[turn][0] += branch;
-      if (blockIdx.y == 0) x[turn][0].store(new_residual + at(turn));
+      x[turn][0].store(new_residual + at(turn));
     }
   }
   Pack<2> moments[warp_tokens];
@@ -58,7 +55,6 @@ __global__ void __launch_bounds__(warp_threads* warps, 1)
     Four y = b;
     for (int i = 0; i < 4; ++i) y[i] += x[turn][0][i] * g[i];
     y.store(rows.own(turn));
-    if (blockIdx.y != 0) continue;
     y.store(normed + at(turn));
     if (threadIdx.x == 0) moments[turn].store(stats + 2 * own_token(turn));
   }
@@ -70,7 +66,7 @@ __global__ void __launch_bounds__(warp_threads* warps, 1)
   for (int n = 0; n < warp_tokens * chunks; ++n) {
     const int turn = n / chunks;
     const int c = n % chunks;
-    const std::size_t to = own_token(turn) * gridDim.y * Columns + first_column + column_of(c);
+    const std::size_t to = own_token(turn) * Columns + column_of(c);
     Four y = opening.result(sums, turn, c);
     y += Four::widen(out_bias[c]);
     if (before_gelu != nullptr) {
@@ -91,21 +87,20 @@ Crossing cross(sg::Queue& q, const Junction& junction, const Halves& in, const F
                    q.empty<float>({tokens, 2}, "norm stats")},
                   {q.empty<Bf16>({tokens, columns}, "product"),
                    junction.has_gelu ? q.empty<Bf16>({tokens, columns}, "widened") : Halves{}}};
-  const auto launch = [&](auto kernel, int block_columns) {
-    q.launch(kernel, dim3{blocks_for(tokens, block_tokens), blocks_for(columns, block_columns)},
-             dim3{warp_threads, warps}, sum, result.normed.out, result.normed.stats,
-             result.opened.out, result.opened.saved, in, residual, junction.closing.weight,
-             junction.closing.bias, junction.gain, junction.bias, junction.opening.weight,
-             junction.opening.bias, junction.dropout);
+  const auto launch = [&](auto kernel) {
+    q.launch(kernel, blocks_for(tokens, block_tokens), dim3{warp_threads, warps}, sum,
+             result.normed.out, result.normed.stats, result.opened.out, result.opened.saved, in,
+             residual, junction.closing.weight, junction.closing.bias, junction.gain, junction.bias,
+             junction.opening.weight, junction.opening.bias, junction.dropout);
   };
   if (!in) {
-    launch(junction_kernel<0, 3 * width>, 3 * width);
+    launch(junction_kernel<0, 3 * width>);
   } else if (junction.has_gelu) {
-    launch(junction_kernel<width, 4 * width>, 4 * width);
+    launch(junction_kernel<width, 4 * width>);
   } else if (columns == width) {
-    launch(junction_kernel<4 * width, width>, width);
+    launch(junction_kernel<4 * width, width>);
   } else {
-    launch(junction_kernel<4 * width, 3 * width>, 3 * width);
+    launch(junction_kernel<4 * width, 3 * width>);
   }
   return result;
 }
