@@ -1,6 +1,8 @@
 // Wide loads and stores, sums across threads, and dropout masks.
 #pragma once
 
+#include <stdexcept>
+
 #include <stepgraph/random.cuh>
 
 #include "layers/layers.hpp"
@@ -10,11 +12,15 @@ namespace train {
 inline constexpr int warp_threads = 32;
 inline constexpr unsigned whole_warp = ~0U;
 
+inline void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error{cudaGetErrorString(status)};
+}
+
 inline unsigned blocks_for(std::int64_t items, std::int64_t per_block) {
   return static_cast<unsigned>((items + per_block - 1) / per_block);
 }
 
-/// Kernels that follow a matrix product begin with its last rows, which are still in the L2 cache.
+/// Kernels that follow a matrix product begin with its last rows. See Note [Sweeps].
 __device__ inline std::size_t last_first(std::size_t turn, std::size_t rows) {
   return rows - 1 - turn;
 }
@@ -29,6 +35,10 @@ __device__ inline unsigned bf16_pair(float low, float high) {
 __device__ inline float half_of(unsigned pair, int which) {
   return __uint_as_float(which == 0 ? pair << 16U : pair & 0xffff0000U);
 }
+
+/// Whether an operand's rows go along a product's depth or across it. A weight's go along in the
+/// forward pass, and across in the backward pass.
+enum class Way { along, across };
 
 template <class T, int N>
 struct alignas(N * sizeof(T)) Raw {
@@ -45,8 +55,14 @@ struct Pack {
     return pack;
   }
 
-  static __device__ Pack load(const Bf16* from) {
-    const auto raw = *reinterpret_cast<const Raw<unsigned, N / 2>*>(from);
+  static __device__ Pack load(const Bf16* from) { return widen(fetch(from)); }
+
+  /// A load in two steps, for a kernel that has other work to do before it waits for the data.
+  static __device__ Raw<unsigned, N / 2> fetch(const Bf16* from) {
+    return *reinterpret_cast<const Raw<unsigned, N / 2>*>(from);
+  }
+
+  static __device__ Pack widen(const Raw<unsigned, N / 2>& raw) {
     Pack pack;
     for (int i = 0; i < N; ++i) pack[i] = half_of(raw.items[i / 2], i % 2);
     return pack;
