@@ -24,9 +24,10 @@ void Declarations::begin(cudaStream_t stream, Operation kind, Source source) noe
   try {
     if (origins_) origins_->begin(kind, source);
     cuda::CaptureState state = cuda::capture_state(stream);
-    if (state.frontier.empty()) return;
+    if (state.graph == nullptr) return;
     frontier_ = std::move(state.frontier);
-    forked_ = kind != Operation::launch ? cuda::dependents_of(frontier_[0]) : cuda::Nodes{};
+    const bool may_fork = kind != Operation::launch && !frontier_.empty();
+    forked_ = may_fork ? cuda::dependents_of(frontier_[0]) : cuda::Nodes{};
     has_frontier_ = true;
     is_declared_ = kind != Operation::undeclared;
   } catch (...) {  // NOLINT(bugprone-empty-catch): the operation itself reports a broken stream.

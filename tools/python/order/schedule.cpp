@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <utility>
 
 #include "cuda/graph.hpp"
 #include "order/small_copies.hpp"
@@ -113,8 +114,7 @@ std::vector<std::tuple<std::optional<std::size_t>, std::string>> Schedule::barri
   const plan::Graph& model = graph_.model;
   for (const plan::Run& run : runs_) {
     const std::size_t node = run.front();
-    const bool is_declared = std::ranges::any_of(model.touches[node], &plan::Touch::writes);
-    if (is_declared || model.parents[node].empty()) continue;  // The first holds nothing up.
+    if (std::ranges::any_of(model.touches[node], &plan::Touch::writes)) continue;
     found.emplace_back(owners_[node], name_of(model.nodes[node]));
   }
   return found;
@@ -152,26 +152,9 @@ std::vector<Difference> Schedule::differences(cudaStream_t stream) const {
 }
 
 void Schedule::arrange(bool by_data) {
-  if (!has_own_edges_) restore_edges();
-  has_own_edges_ = !by_data;
-  if (by_data) detail::reorder(graph_, plan::Order::by_data, false);
-}
-
-void Schedule::restore_edges() {
-  plan::Graph& model = graph_.model;
-  for (const plan::Run& run : runs_) {
-    for (const std::size_t node : run) {
-      const auto& to = graph_.handles[node];
-      const auto [parents, data] = cuda::dependencies_of(to.node);
-      for (std::size_t i = 0; i < parents.size(); ++i) {
-        cuda::remove_edge(to.graph, parents[i], to.node, data[i]);
-      }
-      for (std::size_t i = 0; i < to.edges.size(); ++i) {
-        cuda::add_edge(to.graph, graph_.handles[model.parents[node][i]].node, to.node, to.edges[i]);
-      }
-    }
-  }
-  model.scheduled = model.parents;
+  std::exchange(reordering_, {}).undo();
+  graph_.model.scheduled = graph_.model.parents;
+  if (by_data) reordering_ = detail::reorder(graph_, plan::Order::by_data, false);
 }
 
 }  // namespace stepgraph::python

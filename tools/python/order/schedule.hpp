@@ -7,6 +7,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "cuda/edge_changes.hpp"
 #include "memory/frame/declarations.hpp"
 #include "order/rehearsal.hpp"
 
@@ -19,7 +20,7 @@ class Operations {
   Operations(const Operations&) = delete;
   Operations& operator=(const Operations&) = delete;
 
-  void begin(cudaStream_t stream) { declarations_.begin(stream, detail::Operation::call); }
+  void begin(cudaStream_t stream) { declarations_.begin(stream, detail::Operation::call, {}); }
   /// Returns whether it is known and added a plain chain of nodes. Only those get a number, from 0.
   bool end(bool is_known);
 
@@ -27,7 +28,7 @@ class Operations {
 
  private:
   detail::CaptureNotes notes_;
-  detail::Declarations declarations_{notes_};
+  detail::Declarations declarations_{notes_, false};
   std::unordered_map<cudaGraphNode_t, std::size_t> owners_;
   std::size_t count_ = 0;
 };
@@ -63,13 +64,11 @@ class Schedule {
   void arrange(bool by_data);
 
  private:
-  void restore_edges();
-
   record::CapturedGraph graph_;
   std::vector<std::optional<std::size_t>> owners_;
   std::vector<plan::Run> runs_;
   std::vector<plan::Run> contrary_;
-  bool has_own_edges_ = true;
+  cuda::EdgeChanges reordering_;
   std::unique_ptr<Rehearsal> rehearsal_;
 };
 
