@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <span>
 
 #include "layers/attention/paths.hpp"
 #include "layers/attention/with_bias.hpp"
@@ -175,6 +176,12 @@ struct Problem {
     for (std::size_t i = 0; i < actual.qkv_grad.size(); ++i) {
       wanted_sums[i % sums.size()] += actual.qkv_grad[i];
     }
+    // The keys' sums are truly zero, and a kernel may say so in place of adding up its roundings.
+    const auto keys_of = [&](Numbers& all) {
+      return std::span{all}.subspan(config.width, config.width);
+    };
+    if (std::ranges::count(keys_of(sums), 0.) == config.width)
+      std::ranges::fill(keys_of(wanted_sums), 0.);
     const int width = 3 * config.width / tile_rows;
     return worst_error(sums, wanted_sums, width, width);
   }

@@ -32,12 +32,13 @@ __global__ void __launch_bounds__(block_threads, 1)
     __syncthreads();
     start.wait();
 
+    // The teams that compute take the others' registers: their sums alone fill 192.
     const int team = warp / team_warps;
     if (team == teams) {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
       compute_deltas(shared, heads.tiles);
     } else if (team > teams) {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
       const int role = warp % team_warps;
       if (role < teams) {
         run_courier(shared, global, role);

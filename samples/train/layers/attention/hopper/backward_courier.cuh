@@ -16,29 +16,40 @@ __device__ inline void store_release(int* to, int value) {
   asm volatile("st.release.gpu.global.s32 [%0], %1;" ::"l"(to), "r"(value) : "memory");
 }
 
-/// Writes a tile of one part of the result, and the sums of its columns.
-__device__ inline void deliver(const Global& global, const Swizzled& grads, int row, int column) {
+/// Multiplies each 16 columns, transposed, by ones that pick which lanes get their sums. A lane
+/// ends with those of two columns, in `sums[0]` and `sums[2]`.
+__device__ inline void sum_columns(float (&sums)[4], const Swizzled& tile) {
+#pragma unroll 1
+  for (int band = 0; band < 4; ++band) {
+    const unsigned ones = lane() / 8 == band ? 0x3f803f80 : 0;
+    unsigned columns[4][4];
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      const int first = k * 16 + lane() / 16 * 8;
+      load_matrices<true>(columns[k], tile.chunk(first + lane() % 8, 2 * band + lane() / 8 % 2));
+    }
+    // The last comes first, or the compiler would wait for each load before the next.
+    for (int k = 3; k >= 0; --k) mma(sums, columns[k], ones, ones);
+  }
+}
+
+enum class Part { queries, keys, values };
+
+/// Writes a tile of one part of the result, and its term of the bias's gradient.
+__device__ inline void deliver(const Global& global, const Piece& piece, int in_span, Part part,
+                               const Swizzled& grads) {
+  const int row = piece.place.row + (piece.first_tile + in_span) * tile_rows;
+  const int column = piece.place.column + static_cast<int>(part) * global.width();
   fence_async();
   if (lane() == 0) grads.send(global.qkv_grad, row, column);
   if (global.bias_partials != nullptr) {
-    // Each 16 columns, transposed, are multiplied by ones that pick which lanes get their sums.
-    float totals[4] = {};
-#pragma unroll 1
-    for (int band = 0; band < 4; ++band) {
-      const unsigned ones = lane() / 8 == band ? 0x3f803f80 : 0;
-      unsigned columns[4][4];
-#pragma unroll
-      for (int k = 0; k < 4; ++k) {
-        const int first = k * 16 + lane() / 16 * 8;
-        load_matrices<true>(columns[k], grads.chunk(first + lane() % 8, 2 * band + lane() / 8 % 2));
-      }
-      // The last comes first, or the compiler would wait for each load before the next.
-      for (int k = 3; k >= 0; --k) mma(totals, columns[k], ones, ones);
-    }
+    float sums[4] = {};
+    // Moving every key alike changes no softmax, so theirs would add up to nothing but rounding.
+    if (part != Part::keys) sum_columns(sums, grads);
     for (int half = 0; half < 2; ++half) {
       global.bias.store(global.bias_partials, row / tile_rows,
                         column + lane() % 4 * 16 + half * 8 + lane() / 4,
-                        Pack<1>{{totals[2 * half]}});
+                        Pack<1>{{sums[2 * half]}});
     }
   }
   if (lane() == 0) finish_sending();
@@ -51,16 +62,13 @@ __device__ inline void run_courier(Shared& shared, const Global& global, int tea
     if (piece.place.head < 0) return;
     const int span = piece.first_tile / span_tiles;
     steps += global.heads.tiles - piece.first_tile;
-    const auto send = [&](const Swizzled& grads, int in_span, int part) {
-      deliver(global, grads, piece.place.row + (piece.first_tile + in_span) * tile_rows,
-              piece.place.column + part * global.width());
-    };
     const auto await_earlier_spans = [&](int tile) {
       while (span > 0 && load_acquire(global.added_spans(piece, tile)) != span) {
       }
       shared.score_rings[team].filled(0).arrive_as_warp();
     };
 
+    // The first turn has no tile of its own. It opens the next, and may have keys to send.
 #pragma unroll 1
     for (int tile = global.heads.tiles + team; tile >= piece.first_tile; tile -= teams) {
       const int in_span = tile - piece.first_tile;
@@ -69,9 +77,9 @@ __device__ inline void run_courier(Shared& shared, const Global& global, int tea
       if (in_span == late_keys(team) + 1 || in_span == early_keys(team)) {
         const unsigned step = steps - 1 - keys;
         shared.keys_finished[keys].wait(number);
-        send(shared.query_stage[step % query_stages].outs, keys, 1);
+        deliver(global, piece, keys, Part::keys, shared.query_stage[step % query_stages].outs);
         shared.query_ring.release(step);
-        send(shared.key_stage[key_use(number, keys) % key_stages].values, keys, 2);
+        deliver(global, piece, keys, Part::values, shared.keys_of(number, keys).values);
         shared.key_ring.release(key_use(number, keys));
       }
 
@@ -82,7 +90,7 @@ __device__ inline void run_courier(Shared& shared, const Global& global, int tea
       }
       if (in_span >= teams) await_earlier_spans(tile - teams);
       if (in_span < span_tiles) {
-        send(shared.key_stage[key_use(number, in_span) % key_stages].keys, in_span, 0);
+        deliver(global, piece, in_span, Part::queries, shared.keys_of(number, in_span).keys);
         shared.key_ring.release(key_use(number, in_span));
       }
     }

@@ -28,14 +28,14 @@ __device__ inline void load_pieces(Shared& shared, const Global& global) {
     if (place.head < 0) return;
 
     const auto load_keys = [&](int tile_in_span) {
-      const unsigned use = key_use(number, tile_in_span);
       const int row = place.row + (piece.first_tile + tile_in_span) * tile_rows;
-      KeyStage& stage = shared.key_stage[use % key_stages];
-      Barrier& filled = shared.key_ring.claim(use);
+      KeyStage& stage = shared.keys_of(number, tile_in_span);
+      Barrier& filled = shared.key_ring.claim(key_use(number, tile_in_span));
       filled.arrive_expecting(sizeof(stage));
       stage.keys.fetch(global.qkv, row, place.column + global.width(), filled);
       stage.values.fetch(global.qkv, row, place.column + 2 * global.width(), filled);
     };
+    static_assert(span_tiles == 4);
     load_keys(3);
 #pragma unroll 1
     for (int tile = tiles - 1; tile >= piece.first_tile; --tile, ++step) {
@@ -51,11 +51,6 @@ __device__ inline void load_pieces(Shared& shared, const Global& global) {
       // Each load comes in the order in which the last piece frees its place.
       if (tile == tiles - 1) {
         load_keys(2);
-        for (int early = 1; early >= 0 && number > 0; --early) {
-          const int early_row = place.row + (piece.first_tile + early) * tile_rows;
-          prefetch_tile(global.qkv, early_row, place.column + global.width());
-          prefetch_tile(global.qkv, early_row, place.column + 2 * global.width());
-        }
         load_keys(1);
       }
       if (tile == tiles - (number > 0 ? 2 : 1)) load_keys(0);
@@ -77,9 +72,9 @@ __device__ inline void compute_deltas(Shared& shared, int tiles) {
     if (piece.place.head < 0) return;
 #pragma unroll 1
     for (int in_span = tiles - 1 - piece.first_tile; in_span >= 0; --in_span, ++step) {
-      const QueryStage& stage = shared.query_stage[step % query_stages];
-      shared.query_ring.await(step);
       const unsigned slot = step % query_stages;
+      const QueryStage& stage = shared.query_stage[slot];
+      shared.query_ring.await(step);
       const int row = team_warp_row() + lane() % 16;
       const int half = lane() / 16;
       float delta = 0;
@@ -93,7 +88,8 @@ __device__ inline void compute_deltas(Shared& shared, int tiles) {
       shared.offsets[slot][half][row] = as_terms(half == 0 ? log_sum : delta);
       if (half == 0) shared.deltas[slot][row] = delta;
       fence_async();
-      shared.deltas_filled[step % query_stages].arrive_as_warp();
+      shared.deltas_filled[slot].arrive_as_warp();
+      // Off the diagonal, this stands in for the courier's release.
       if (in_span >= span_tiles && team_warp_row() == 0) shared.query_ring.release(step);
     }
   }

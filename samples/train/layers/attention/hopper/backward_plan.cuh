@@ -10,6 +10,9 @@
 // That cannot deadlock, however few blocks run at once. Blocks take pieces by ticket once they run,
 // and work on them in that order. A piece waits only for one with a lower ticket, so the lowest
 // unfinished piece is always in a running block, and waits for nothing.
+//
+// Two teams do all the products, and little else. A loader starts the copies, a third team works
+// out each query's delta, and two couriers write the results and do the waiting for other blocks.
 #pragma once
 
 #include "layers/attention/bias_sums.cuh"
@@ -66,6 +69,11 @@ struct QueryStage {
   Swizzled outs;
 };
 
+/// The use of `key_ring` for a tile of a block's `number`th piece. The last tile is freed first.
+__device__ inline unsigned key_use(unsigned number, int tile_in_span) {
+  return number * span_tiles + span_tiles - 1 - tile_in_span;
+}
+
 /// Teams take turns at the queries' gradients: even tiles are team 0's, and odd ones team 1's.
 struct Shared {
   __device__ void init() {
@@ -93,6 +101,10 @@ struct Shared {
     return piece;
   }
 
+  __device__ KeyStage& keys_of(unsigned number, int tile_in_span) {
+    return key_stage[key_use(number, tile_in_span) % key_stages];
+  }
+
   KeyStage key_stage[key_stages];
   QueryStage query_stage[query_stages];
   /// For each team's next tile of queries. Keys are in rows.
@@ -102,7 +114,7 @@ struct Shared {
   uint4 offsets[query_stages][2][tile_rows];
   uint4 minus_halves[8];
   float log_sums[query_stages][tile_rows];
-  float deltas[query_stages][tile_rows];  ///< With dropout, the subtraction comes too early there.
+  float deltas[query_stages][tile_rows];  ///< For dropout, which scales before it subtracts.
   Piece pieces[2];
 
   Ring<2> piece_ring;
@@ -117,6 +129,8 @@ struct Shared {
   Barrier terms_added[teams];
 };
 
+static_assert(sizeof(Shared) <= 227 * 1024, "the most that Hopper gives a block");
+
 /// With tiles 0 and 3 against 1 and 2, the teams have equal shares of the diagonal.
 __device__ inline int early_keys(int team) { return team; }
 __device__ inline int late_keys(int team) { return span_tiles - 1 - team; }
@@ -124,10 +138,5 @@ __device__ inline int late_keys(int team) { return span_tiles - 1 - team; }
 /// A use of `score_rings`, or a phase of `terms_added`. It is right in its lowest bit, because
 /// each piece has an even number of them.
 __device__ inline unsigned score_use(unsigned tile) { return tile / teams + 1; }
-
-/// The use of `key_ring` for a tile of a block's `number`th piece. The last tile is freed first.
-__device__ inline unsigned key_use(unsigned number, int tile_in_span) {
-  return number * span_tiles + span_tiles - 1 - tile_in_span;
-}
 
 }  // namespace train::attention::hopper::backward_pass

@@ -31,42 +31,9 @@ class Team {
     const int tiles = global_.heads.tiles;
 #pragma unroll 1
     for (int tile = tiles - 1; tile >= piece_.first_tile - 1; --tile) {
-      const int in_span = tile - piece_.first_tile;
-      // A barrier is slow to answer while products fill the way to shared memory. So each is first
-      // asked while the team has to wait for its own products anyway.
-      bool has_scores = false;
-      if (in_span >= 0) {
-        Ring<1>& score_ring = shared_.score_rings[tile & 1];
-        Swizzled* score_grads = shared_.score_grads[tile & 1];
-        if (!has_queries_) shared_.deltas_filled[step % query_stages].wait(step / query_stages);
-        has_queries_ = false;
-        if (in_span >= late.in_span) {
-          differentiate(late, tile, step, [&](const Rows& grads) {
-            score_ring.claim(score_use(tile));
-            score_grads[late.in_span].set_warp_rows(grads);
-          });
-        }
-        if (in_span == late.in_span) finish(late, step);
-        if (in_span >= early.in_span) {
-          differentiate(early, tile, step, [&](const Rows& grads) {
-            if (in_span < late.in_span) score_ring.claim(score_use(tile));
-            score_grads[early.in_span].set_warp_rows(grads);
-            const unsigned next = step + 1;
-            has_queries_ =
-                shared_.deltas_filled[next % query_stages].has_ended(next / query_stages);
-            has_scores = shared_.score_rings[team_].filled(0).has_ended(score_use(tile + 1));
-            fence_async();
-          });
-        } else {
-          score_ring.claim(score_use(tile));
-        }
-        score_ring.filled(0).arrive_as_warp();
-        shared_.query_ring.release(step);
-        if (in_span == early.in_span) finish(early, step);
-        ++step;
-      }
+      if (tile >= piece_.first_tile) meet_queries(early, late, tile, step++);
       // One step late, so that the other team has long written its part.
-      if (tile + 1 < tiles && ((tile + 1) & 1) == team_) add_query_grads(tile + 1, has_scores);
+      if (tile + 1 < tiles && ((tile + 1) & 1) == team_) add_query_grads(tile + 1);
     }
   }
 
@@ -79,8 +46,32 @@ class Team {
     Scores value_grads{};
   };
 
-  __device__ KeyStage& key_stage(int in_span) const {
-    return shared_.key_stage[key_use(number_, in_span) % key_stages];
+  __device__ KeyStage& key_stage(int in_span) const { return shared_.keys_of(number_, in_span); }
+
+  __device__ void meet_queries(Keys& early, Keys& late, int tile, unsigned step) {
+    const int in_span = tile - piece_.first_tile;
+    Ring<1>& score_ring = shared_.score_rings[tile & 1];
+    Swizzled* score_grads = shared_.score_grads[tile & 1];
+    shared_.deltas_filled[step % query_stages].wait(step / query_stages);
+    if (in_span >= late.in_span) {
+      differentiate(late, tile, step, [&](const Rows& grads) {
+        score_ring.claim(score_use(tile));
+        score_grads[late.in_span].set_warp_rows(grads);
+      });
+    }
+    if (in_span == late.in_span) finish(late, step);
+    if (in_span >= early.in_span) {
+      differentiate(early, tile, step, [&](const Rows& grads) {
+        if (in_span < late.in_span) score_ring.claim(score_use(tile));
+        score_grads[early.in_span].set_warp_rows(grads);
+        fence_async();
+      });
+    } else {
+      score_ring.claim(score_use(tile));  // Or the arrival below could count for the last use.
+    }
+    score_ring.filled(0).arrive_as_warp();
+    shared_.query_ring.release(step);
+    if (in_span == early.in_span) finish(early, step);
   }
 
   /// One tile of keys, in rows, against one of queries, in columns. `keep` gets the gradients of
@@ -142,11 +133,11 @@ class Team {
   }
 
   /// Adds this span's term to the gradient of a tile of queries.
-  __device__ void add_query_grads(int tile, bool has_scores) {
+  __device__ void add_query_grads(int tile) {
     const int in_span = tile - piece_.first_tile;
     const Swizzled* score_grads = shared_.score_grads[team_];
     float4* running_sum = global_.running_sum(piece_, tile) + threadIdx.x % team_threads;
-    if (!has_scores) shared_.score_rings[team_].await(score_use(tile));
+    shared_.score_rings[team_].await(score_use(tile));
     Scores sums;
     if (in_span >= span_tiles) {
       start_dot_columns(sums, score_grads[0], key_stage(0).keys);
@@ -170,7 +161,8 @@ class Team {
       start_dot_columns(sums, score_grads[0], key_stage(0).keys);
 #pragma unroll 1
       for (int i = 1; i <= in_span; ++i) start_adding(sums, score_grads[i], key_stage(i).keys);
-      // The result will replace keys that the other team needs for the tile before.
+      // The result will replace keys that the other team needs for the tile before. The
+      // release below must follow this wait, or that team could get two phases ahead of it.
       shared_.score_rings[1 - team_].claim(score_use(tile + 1) + 1);
       finish_products(sums);
       shared_.score_rings[team_].release(0);
@@ -190,7 +182,6 @@ class Team {
   int team_;
   Piece piece_;
   unsigned number_;
-  bool has_queries_ = false;
 };
 
 }  // namespace train::attention::hopper::backward_pass

@@ -68,18 +68,6 @@ class Barrier {
         : "memory");
   }
 
-  /// The same question, without waiting. Asked early, its answer comes while other work runs.
-  __device__ bool has_ended(unsigned phase) const {
-    unsigned ended = 0;
-    asm volatile(
-        "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;"
-        "selp.u32 %0, 1, 0, p; }"
-        : "=r"(ended)
-        : "r"(address()), "r"(phase % 2)
-        : "memory");
-    return ended != 0;
-  }
-
   __device__ unsigned address() const { return shared_address(&state_); }
 
  private:

@@ -7,7 +7,7 @@
 namespace train::attention::hopper {
 namespace {
 
-constexpr int most_heads_in_batch = 48;
+constexpr int most_heads_in_batch = 32;
 
 void check(int status, const char* action) {
   if (status == 0) return;

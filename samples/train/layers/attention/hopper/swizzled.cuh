@@ -75,12 +75,6 @@ __device__ inline void finish_sending() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
-/// Brings a tile as far as the L2 cache.
-__device__ inline void prefetch_tile(const CUtensorMap& map, int row, int column) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map),
-               "r"(column), "r"(row));
-}
-
 template <class Layout>
 __device__ Layout& dynamic_shared() {
   extern __shared__ Swizzled first_tiles[];
