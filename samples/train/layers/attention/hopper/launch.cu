@@ -79,8 +79,7 @@ bool takes(const sg::Queue& q, const Config& config) {
   if (config.width != config.heads * head_size) return false;
   if (config.context % (span_tiles * tile_rows) != 0) return false;
   cudaFuncAttributes probe{};
-  on_device(
-      q, [&] { return cudaFuncGetAttributes(&probe, probe_kernel); }, "look up a kernel");
+  on_device(q, [&] { return cudaFuncGetAttributes(&probe, probe_kernel); }, "look up a kernel");
   return probe.maxThreadsPerBlock == team_threads;
 }
 
