@@ -7,7 +7,7 @@
 namespace train::attention::hopper {
 namespace {
 
-constexpr int most_heads_in_batch = 48;
+constexpr int most_heads_in_batch = 32;
 
 void check(int status, const char* action) {
   if (status == 0) return;
@@ -79,8 +79,7 @@ bool takes(const sg::Queue& q, const Config& config) {
   if (config.width != config.heads * head_size) return false;
   if (config.context % (span_tiles * tile_rows) != 0) return false;
   cudaFuncAttributes probe{};
-  on_device(
-      q, [&] { return cudaFuncGetAttributes(&probe, probe_kernel); }, "look up a kernel");
+  on_device(q, [&] { return cudaFuncGetAttributes(&probe, probe_kernel); }, "look up a kernel");
   return probe.maxThreadsPerBlock == team_threads;
 }
 
