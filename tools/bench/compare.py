@@ -16,7 +16,7 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-STEPS = {"tiny": 1000, "small": 150, "gpt2": 30}
+STEPS = {"tiny": 1000, "small": 400, "gpt2": 140}
 MODES = {"eager": "eager", "plain-graph": "hand-captured", "graph": "stepgraph"}
 COLOURS = {
     "eager": "#9e9e9e",
