@@ -75,6 +75,17 @@ TEST_CASE("a node's memory is followed through children, edits and patches") {
   CHECK(verdict({added, derive(2, 1), selected, node(Kind::node_change, other, 2, 5)}).empty());
   CHECK(verdict({added, derive(2, 1), selected, node(Kind::node_change, {}, 2, 5)}).empty());
 
+  const Event destroyed = node(Kind::node_change, {}, 0, 5);
+  CHECK(verdict({added, selected, destroyed, added, selected, destroyed, derive(2, 1)}).empty());
+  CHECK(verdict({added, selected, destroyed, added, derive(2, 1)}) == "error freed-memory:7");
+  const Event child = node(Kind::node_add, replay(1), 3, 6);
+  const Event child_destroyed = node(Kind::node_change, {}, 0, 6);
+  CHECK(verdict({added, child, child_destroyed, derive(2, 3)}).empty());
+  CHECK(verdict({added, child, derive(2, 3), child_destroyed}) == "error freed-memory:7");
+  CHECK(verdict({added, child, about(Kind::graph_destroy, 1), node(Kind::node_add, reads, 3, 5),
+                 selected, destroyed, child_destroyed, derive(2, 3)})
+            .empty());
+
   Event body = node(Kind::node_add, replay(1), 3, 6);
   body.flags = trace::flag::external;
   CHECK(verdict({body, added, derive(2, 3)}) == "error freed-memory:7");

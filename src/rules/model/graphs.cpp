@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "rules/thresholds.hpp"
@@ -88,8 +89,14 @@ void Graphs::add_node(const Event& event, const CudaState& cuda_state) {
     work.bodies.push_back(event.handle);
     graphs_.erase(event.handle);  // An earlier body may have had this handle.
   } else if (event.work == Kind::graph_launch) {
+    const std::size_t first = work.nodes.size();
     if (const Graph* child = find(event.handle); child && event.handle != event.graph)
       append(work, *child->work);
+    for (Node& node : std::span{work.nodes}.subspan(first)) {
+      node.node = 0;  // It is a copy, and the original's handle may be used again.
+      node.holder = event.node;
+    }
+    graphs_of_children_[event.node] = event.graph;
   } else if (as_operation(event).is_operation()) {
     work.nodes.push_back(make_node(event, cuda_state));
   }
@@ -109,7 +116,16 @@ std::optional<std::size_t> Graphs::place_of(const Graph& graph, const Event& sel
   return found - nodes.begin();
 }
 
+void Graphs::remove_child(std::uint64_t node) {
+  const auto known = graphs_of_children_.extract(node);
+  if (Graph* graph = known ? find(known.mapped()) : nullptr) {
+    std::erase_if(own_work(*graph).nodes, [&](const Node& inner) { return inner.holder == node; });
+  }
+}
+
 void Graphs::change_node(const Event& change, const CudaState& cuda_state) {
+  const bool destroys = change.graph == 0 && change.work == Kind::other && change.value == 0;
+  if (destroys && change.result == 0) remove_child(change.node);
   const Event& selected = selected_[change.thread];
   Graph* graph = find(change.graph);
   if (graph && change.result != 0) graph->refused_change = change;
@@ -132,10 +148,17 @@ void Graphs::change_node(const Event& change, const CudaState& cuda_state) {
     }
   }
   if (!graph) return;
-  Node& node = own_work(*graph).nodes[place];
+  std::vector<Node>& nodes = own_work(*graph).nodes;
+  if (destroys) {
+    nodes.erase(nodes.begin() + static_cast<std::ptrdiff_t>(place));  // Its handle is free again.
+    return;
+  }
+  Node& node = nodes[place];
+  const std::uint64_t holder = node.holder;
   const bool runs = node.runs;
   if (as_operation(change).is_operation()) node = make_node(change, cuda_state);
   node.node = change.node;
+  node.holder = holder;
   node.runs = change.work == Kind::other ? change.value != 0 : runs;
 }
 

@@ -19,6 +19,7 @@ struct GraphMemory;
 /// An operation of a graph. `node` is its handle, once that is known.
 struct Node : Call {
   bool runs = true;
+  std::uint64_t holder = 0;  ///< The node of the child graph that it came with, if any.
   /// What its warm-up has shown, which holds once the node is launched again as it is.
   std::vector<Finding> if_stale{};
 };
@@ -70,13 +71,15 @@ class Graphs {
  private:
   void add_node(const trace::Event& event, const CudaState& cuda_state);
   void change_node(const trace::Event& change, const CudaState& cuda_state);
+  void remove_child(std::uint64_t node);
   void derive(const trace::Event& event);
   void append(Work& to, const Work& from);
   static std::optional<std::size_t> place_of(const Graph& graph, const trace::Event& selected);
 
   bool is_oversized_ = false;
   std::unordered_map<std::uint64_t, Graph> graphs_;
-  std::map<std::uint32_t, trace::Event> selected_;  // By thread.
+  std::unordered_map<std::uint64_t, std::uint64_t> graphs_of_children_;  // By their nodes.
+  std::map<std::uint32_t, trace::Event> selected_;                       // By thread.
 };
 
 }  // namespace stepgraph::rules

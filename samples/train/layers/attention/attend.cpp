@@ -47,9 +47,10 @@ Halves attend_backward_with_bias(sg::Queue& q, const Config& config, const Halve
   if (one_tile::takes(config)) {
     backward_in_groups(q, tensors, one_tile::tokens_per_group,
                        [&](const Backward& own) { one_tile::backward(q, config, own, dropout); });
-  } else if (hopper::takes(q, config)) {
-    backward_in_groups(q, tensors, hopper::tokens_per_group,
-                       [&](const Backward& own) { hopper::backward(q, config, own, dropout); });
+  } else if (attention::hopper::takes(q, config)) {
+    backward_in_groups(q, tensors, attention::hopper::tokens_per_group, [&](const Backward& own) {
+      attention::hopper::backward(q, config, own, dropout);
+    });
   } else {
     portable::backward(q, config, tensors, dropout);
     if (bias_partials) bias_backward(q, tensors.qkv_grad, bias_partials);
