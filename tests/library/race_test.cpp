@@ -16,13 +16,13 @@ namespace {
 /// The seconds that a contender takes at a step.
 using Clock = std::function<double(Contender, int)>;
 
-struct Outcome {
+struct Finish {
   std::optional<Contender> winner;
   int steps = 0;
 };
 
 /// Each time is reported `delay` steps after it was taken.
-Outcome run_race(const Clock& clock, int delay = 0) {
+Finish run_race(const Clock& clock, int delay = 0) {
   Race race;
   std::deque<std::pair<Race::Turn, int>> pending;
   int step = 0;
@@ -45,7 +45,7 @@ double time_of(Contender contender, Contender faster, double lead) {
 TEST_CASE("a clear lead ends a race after one round, and a narrow one after all") {
   const Contender faster = GENERATE(Contender::chain, Contender::reordered);
   const auto [lead, steps] = GENERATE(table<double, int>({{0.5, 12}, {0.005, 36}}));
-  const Outcome outcome =
+  const Finish outcome =
       run_race([&, by = lead](Contender contender, int) { return time_of(contender, faster, by); });
   CHECK(outcome.winner == faster);
   CHECK(outcome.steps == steps);
@@ -96,7 +96,7 @@ TEST_CASE("a race waits for times that come late") {
   const auto clock = [](Contender contender, int) {
     return time_of(contender, Contender::chain, 0.01);
   };
-  const Outcome outcome = run_race(clock, 64);
+  const Finish outcome = run_race(clock, 64);
   CHECK(outcome.winner == Contender::chain);
   CHECK(outcome.steps == 100);
 }
