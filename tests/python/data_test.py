@@ -76,6 +76,18 @@ def test_the_attributes_of_a_container_are_arguments_too(base):
     matches_eager(scenario, replays=6)
 
 
+def test_a_container_may_read_the_results_that_it_is_given():
+    class Snapshots(dict):
+        def __setitem__(self, key, value):
+            super().__setitem__(key, value.clone())
+
+    def scenario(wrap):
+        step = wrap(lambda x: Snapshots(double=x * 2, half=x / 2))
+        return [list(step(batch(i)).values()) for i in range(8)]
+
+    matches_eager(scenario, tolerance=0)
+
+
 def test_a_tokenizers_batch_keeps_its_variant():
     transformers = pytest.importorskip("transformers")
     step = stepgraph.Step(lambda data: data.x + 1)

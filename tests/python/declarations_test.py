@@ -1,10 +1,12 @@
 """The host's part of reordering: what operators use, what a check saves, and its verdict."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
+from torch._inductor.runtime.hints import HeuristicType
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stepgraph._runtime.optimizers.pieces import Item, launches
@@ -13,7 +15,15 @@ from stepgraph._runtime.order.check import Check
 from stepgraph._runtime.order.operation import Operation
 from stepgraph._runtime.order.regions import regions_of
 from stepgraph._runtime.order.reuse import Delay
-from stepgraph._runtime.order.uses import Access, Use, operator_uses, traits_of, view_use
+from stepgraph._runtime.order.uses import (
+    Access,
+    Use,
+    compiled_uses,
+    is_dense,
+    operator_uses,
+    traits_of,
+    view_use,
+)
 from stepgraph._runtime.work.schemas import schema_of
 
 aten = torch.ops.aten
@@ -70,6 +80,24 @@ def test_an_operator_that_is_not_pytorchs_own_is_unknown():
 
     assert traits_of(torch.ops.declarations_test.double.default) is None
     assert {"reserve", "dropout_state"} <= traits_of(aten._cudnn_rnn_backward.default).written
+
+
+def test_a_subclass_with_a_dispatch_of_its_own_is_unknown():
+    class Scaled(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+            raise NotImplementedError
+
+    plain = torch.zeros(2)
+    assert is_dense(plain) and is_dense(nn.Parameter(plain))
+    assert not is_dense(torch.Tensor._make_subclass(Scaled, plain))
+
+
+@pytest.mark.parametrize(("kind", "of_input"), [("POINTWISE", READ), ("TEMPLATE", WRITE)])
+def test_a_compiled_kernel_writes_its_outputs_and_a_template_all(kind, of_input):
+    kernel = SimpleNamespace(heuristic_type=HeuristicType[kind], mutated_arg_names=["in_ptr1"])
+    named = [(name, torch.zeros(2)) for name in ("in_ptr0", "in_ptr1", "out_ptr0")]
+    assert [use.access for use in compiled_uses(kernel, named)] == [of_input, WRITE, WRITE]
 
 
 def test_temporaries_and_workspaces_are_writes_and_other_addresses_a_barrier():

@@ -12,7 +12,7 @@ from .body_run import Segment
 from .copies import Copies
 from .device import Graph
 from .findings import Finding, Refusal, here
-from .nesting import map_leaves, refill
+from .nesting import map_leaves, refill, tensors_of
 from .state.effects import Effects
 from .state.guards import Guards
 from .state.slots import Slot, Slots
@@ -113,8 +113,10 @@ class Recording:
             self._edit(call)
         if type(self.result) is Tensor:
             return self.result.clone()
-        with copies:
-            return own_results(self.result, copies.clone)
+        tensors = {id(tensor): tensor for tensor in tensors_of(self.result)}
+        with copies:  # It ends first, since a container's own code may read what it is given.
+            made = {key: copies.clone(tensor.detach()) for key, tensor in tensors.items()}
+        return own_results(self.result, made)
 
     def _write_back(self, call: Call, returned: list[tuple[Tensor, Tensor]]) -> None:
         torch._C._increment_version(self._written)

@@ -52,17 +52,13 @@ class Observation:
         return self.waits[sites.index(site_of(stop.frames)) :] if is_wait else self.own_waits()
 
 
-def _clone(tensor: Tensor) -> Tensor:
-    return tensor.clone()
-
-
-def own_results(result: Any, clone: Callable[[Tensor], Tensor] = _clone) -> Any:
-    """With detached copies of its tensors."""
-    copies: dict[int, Tensor] = {}
+def own_results(result: Any, made: dict[int, Tensor] | None = None) -> Any:
+    """With detached copies of its tensors. `made` has some of those already, by each one's id."""
+    copies = made or {}
 
     def own(leaf: Any) -> Any:
         if isinstance(leaf, Tensor) and id(leaf) not in copies:
-            copies[id(leaf)] = clone(leaf.detach())
+            copies[id(leaf)] = leaf.detach().clone()
         return copies.get(id(leaf), leaf)
 
     return map_leaves(result, own)

@@ -97,6 +97,7 @@ class Arrangement:
             self._graph.replay()
             return
         try:
+            torch.cuda.synchronize()  # Other streams may write in the gaps of a restored view.
             self._graph.replay()
             self._check.add(self._schedule.differences(torch.cuda.current_stream().cuda_stream))
         finally:

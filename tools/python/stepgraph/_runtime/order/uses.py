@@ -66,6 +66,7 @@ def traits_of(operator: Any) -> Traits | None:
 def is_dense(tensor: Tensor) -> bool:
     """Whether one storage holds all that there is to it."""
     is_odd = tensor.is_nested or tensor.is_quantized or hasattr(tensor, "__tensor_flatten__")
+    is_odd |= type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
     return tensor.layout is torch.strided and not is_odd and torch._C._has_storage(tensor)
 
 
@@ -89,10 +90,14 @@ def operator_uses(traits: Traits, tensors: Iterable[tuple[str, Tensor]]) -> list
 
 
 def compiled_uses(kernel: Any, tensors: Iterable[tuple[str, Tensor]]) -> list[Use]:
-    """Inductor's kernels have offsets of their own, and do not list new outputs as mutated."""
+    """Inductor's kernels have offsets of their own, and do not list new outputs as mutated.
+
+    Its templates list nothing, though FlexAttention's adds to the gradients among its inputs.
+    """
+    is_template = kernel.heuristic_type.name == "TEMPLATE"
 
     def access(name: str) -> Access:
         is_read = name.startswith("in_ptr") and name not in kernel.mutated_arg_names
-        return Access.READ if is_read else Access.WRITE
+        return Access.READ if is_read and not is_template else Access.WRITE
 
     return [storage_use(tensor, access(name)) for name, tensor in tensors]
