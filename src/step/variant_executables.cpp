@@ -46,7 +46,11 @@ void Variant::start_contest() {
     if (live().has_branches()) return capture_chain();
     const auto began = Clock::now();
     live().reordering.undo();
-    contest_ = std::make_unique<Contest>(instantiate_for_replay(live(), *setup_.exchange));
+    // Memory may be short, and a graph with a device-updatable kernel has one executable at most.
+    try {
+      contest_ = std::make_unique<Contest>(instantiate_for_replay(live(), *setup_.exchange));
+    } catch (const CudaError&) {  // NOLINT(bugprone-empty-catch): there is no race then.
+    }
     live().reordering.apply();
     setup_.stats.instantiate_seconds += seconds_since(began);
   } catch (...) {

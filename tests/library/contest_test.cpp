@@ -59,6 +59,32 @@ TEST_CASE("a reordered graph that is faster is kept", "[alone]") {
   CHECK(scalar(gpu, branches) == (with == With::branch ? 46 : 0));
 }
 
+TEST_CASE("a graph that CUDA instantiates only once replays without a race", "[.]") {
+  sg::Context gpu;
+  const auto rows = gpu.zeros<int>({5, 1});
+  const auto count = gpu.zeros<float>({1});
+  const auto body = [&](sg::Frame& f) {
+    side_by_side(f, rows);
+    cudaStreamCaptureStatus status{};
+    cudaStreamIsCapturing(f.stream(), &status);
+    cudaLaunchAttribute updatable{};
+    updatable.id = cudaLaunchAttributeDeviceUpdatableKernelNode;
+    updatable.val.deviceUpdatableKernelNode.deviceUpdatable = 1;
+    const unsigned attributes = status == cudaStreamCaptureStatusActive ? 1 : 0;
+    const cudaLaunchConfig_t launch{1, 1, 0, f.stream(), &updatable, attributes};
+    REQUIRE(cudaLaunchKernelEx(&launch, kernel::add, count.data(), 1.F) == cudaSuccess);
+  };
+  sg::StepOptions options = racing();
+  options.validation.enabled = false;
+  sg::Step step{gpu, body, options};
+  finish_race(gpu, step);
+  CHECK(step.stats().kept == sg::GraphOrder::reordered);
+  CHECK(step.stats().chain_seconds == 0);
+  CHECK(step.stats().replays >= 36);
+  CHECK(gpu.download(rows)[3] == mixed(40));
+  CHECK(scalar(gpu, count) == 40);
+}
+
 TEST_CASE("a chain that is faster is kept, and is still verified and audited", "[alone]") {
   sg::Context gpu;
   const auto rows = gpu.zeros<int>({2, 1});

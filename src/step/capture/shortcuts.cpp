@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "cuda/at_exit.hpp"
 #include "cuda/edge_changes.hpp"
 #include "stepgraph/error.hpp"
 
@@ -56,12 +57,12 @@ cuda::GraphExec with_shortcuts(const Segment& segment, Exchange& exchange) {
   cudaGraph_t graph = segment.graph.get();
   cudaStream_t stream = exchange.device().stream();
   cudaGraphNode_t fetch = exchange.add_fetch(graph);
+  const cuda::AtExit remove{[fetch] { cuda::ignore(cudaGraphDestroyNode(fetch)); }};
   const std::optional<Edge> last = edge_into_end(segment);
   cuda::add_edge(graph, segment.first, fetch);
   cuda::add_edge(graph, fetch, segment.last);
   cuda::GraphExec executable = last ? with_early_end(*last, stream) : nullptr;
   if (!executable) executable = cuda::instantiate(graph, stream);
-  cuda::check(cudaGraphDestroyNode(fetch), "remove a node from the graph");
   return executable;
 }
 
