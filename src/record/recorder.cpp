@@ -101,8 +101,13 @@ Attachment Recorder::attach(Observer* observer) {
   return {Availability::attached, {}};
 }
 
+// A callback that records may wait for the driver's answer, so none starts to while CUPTI's table
+// changes.
 void Recorder::set_recording(bool recording) {
-  recording_ = recording;
+  if (!recording) {
+    recording_ = false;
+    forget();
+  }
   for (CUpti_CallbackId id = 1; id < callback_ids; ++id) {
     const Function& function = functions_[id];
     if (!function.name) continue;
@@ -110,7 +115,7 @@ void Recorder::set_recording(bool recording) {
     cupti().enable_callback(recording || function.is_async_copy || detaches ? 1 : 0, subscriber_,
                             CUPTI_CB_DOMAIN_DRIVER_API, id);
   }
-  if (!recording) forget();
+  recording_ = recording;
 }
 
 // It waits for callbacks that are under way; later ones see that nothing is being recorded.
