@@ -1,4 +1,6 @@
 // A reordered graph and its chain, racing in real steps.
+#include <cuda_runtime.h>
+
 #include <chrono>
 #include <optional>
 
@@ -59,7 +61,7 @@ TEST_CASE("a reordered graph that is faster is kept", "[alone]") {
   CHECK(scalar(gpu, branches) == (with == With::branch ? 46 : 0));
 }
 
-TEST_CASE("a graph that CUDA instantiates only once replays without a race", "[.]") {
+TEST_CASE("a graph that CUDA instantiates only once replays without a race") {
   sg::Context gpu;
   const auto rows = gpu.zeros<int>({5, 1});
   const auto count = gpu.zeros<float>({1});
