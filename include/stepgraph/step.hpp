@@ -76,7 +76,7 @@ struct StepStats {
   std::int64_t captures = 0;  ///< Apart from audits, `verify()` and the chain of a race.
   std::int64_t audits = 0;
   std::int64_t instantiations = 0;  ///< Apart from the chain of a race.
-  std::int64_t replays = 0;  ///< Launches of the graph.
+  std::int64_t replays = 0;         ///< Launches of the graph.
   std::int64_t evictions = 0;
   std::size_t variants = 0;  ///< Those that are kept now.
   /// The rest describes the graph of the variant that ran last.

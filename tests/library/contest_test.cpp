@@ -142,8 +142,7 @@ TEST_CASE("a race keeps its times while other steps and hooks come between", "[a
   std::optional<sg::Step> step;
   sg::StepOptions options = racing();
   options.hooks.before_replay = [&] { step->stats(); };
-  step.emplace(
-      gpu, [&](sg::Frame& f) { side_by_side(f, rows); }, options);
+  step.emplace(gpu, [&](sg::Frame& f) { side_by_side(f, rows); }, options);
   sg::Step other{gpu, [](sg::Frame& f) { f.launch(kernel::sleep, 1, 1, 1); }};
   for (int i = 0; i < 20; ++i) {
     step->run();
