@@ -6,8 +6,34 @@
 #include <cmath>
 #include <numbers>
 #include <stdexcept>
+#include <utility>
 
 namespace train {
+namespace {
+
+constexpr Preset gpt2_of(int layers, int heads, int batch, float peak_rate) {
+  return {{.layers = layers,
+           .heads = heads,
+           .width = 64 * heads,
+           .context = 1024,
+           .batch = batch,
+           .vocabulary = 50257},
+          {.steps = 1000, .peak_rate = peak_rate, .beta2 = 0.95F}};
+}
+
+constexpr std::pair<const char*, Preset> presets[] = {
+    {"tiny",
+     {{.layers = 4, .heads = 4, .width = 128, .context = 64, .batch = 12},
+      {.steps = 2000, .peak_rate = 1e-3F}}},
+    {"small",
+     {{.layers = 6, .heads = 6, .width = 384, .context = 256, .batch = 64},
+      {.steps = 5000, .peak_rate = 1e-3F}}},
+    {"gpt2", gpt2_of(12, 12, 16, 6e-4F)},
+    {"gpt2-medium", gpt2_of(24, 16, 16, 3e-4F)},
+    {"gpt2-large", gpt2_of(36, 20, 8, 2.5e-4F)},
+    {"gpt2-xl", gpt2_of(48, 25, 8, 2e-4F)}};
+
+}  // namespace
 
 float Recipe::rate_at(std::int64_t step) const {
   if (step < warm_up_steps) {
@@ -18,23 +44,15 @@ float Recipe::rate_at(std::int64_t step) const {
   return peak_rate * static_cast<float>(0.55 + 0.45 * std::cos(std::numbers::pi * progress));
 }
 
+std::vector<std::string> preset_names() {
+  std::vector<std::string> names;
+  for (const auto& [name, preset] : presets) names.emplace_back(name);
+  return names;
+}
+
 Preset preset_named(const std::string& name) {
-  if (name == "tiny") {
-    return {{.layers = 4, .heads = 4, .width = 128, .context = 64, .batch = 12},
-            {.steps = 2000, .peak_rate = 1e-3F}};
-  }
-  if (name == "small") {
-    return {{.layers = 6, .heads = 6, .width = 384, .context = 256, .batch = 64},
-            {.steps = 5000, .peak_rate = 1e-3F}};
-  }
-  if (name == "gpt2") {
-    return {{.layers = 12,
-             .heads = 12,
-             .width = 768,
-             .context = 1024,
-             .batch = 16,
-             .vocabulary = 50257},
-            {.steps = 1000, .peak_rate = 6e-4F, .beta2 = 0.95F}};
+  for (const auto& [known, preset] : presets) {
+    if (known == name) return preset;
   }
   throw std::invalid_argument{fmt::format("there is no preset '{}'", name)};
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace train {
 
@@ -40,7 +41,8 @@ struct Preset {
   Recipe recipe;
 };
 
-/// Throws for a name other than tiny, small and gpt2.
+std::vector<std::string> preset_names();
+/// Throws for any other name.
 Preset preset_named(const std::string& name);
 
 /// Sets the vocabulary for data whose ids are below `needed`. Throws if a fixed one is too small.

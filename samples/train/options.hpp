@@ -10,14 +10,12 @@
 #include <stepgraph/world.hpp>
 
 #include "config.hpp"
-#include "corpus.hpp"
+#include "data/data_options.hpp"
+#include "restart/file_options.hpp"
 
 namespace train {
 
-struct Options {
-  std::string data;
-  Format format = Format::automatic;
-  std::optional<int> vocabulary;
+struct Options : DataOptions, FileOptions, SampleOptions {
   std::string preset = "tiny";
   Config config;
   Recipe recipe;
@@ -28,17 +26,6 @@ struct Options {
   std::optional<double> deadline_s;
   std::int64_t nan_step = 0;
   std::int64_t log_every = 100;
-  std::int64_t validate_every = 250;
-  int validation_batches = 200;
-  int sample_tokens = 0;
-  std::string prompt;
-  float temperature = 0.8F;
-  std::string checkpoint;
-  std::int64_t checkpoint_every = 1000;
-  bool resume = false;
-  std::string init_from;
-  std::string metrics;
-  std::string summary;
   std::string dot;
   std::string plan;
   bool checks = true;
