@@ -65,8 +65,9 @@ inline void add_memory_flags(Flags& flags, Options& options) {
   flags.with_default("--offload-every", options.offload_every,
                      "Steps between pauses of all GPU memory")
       ->check(between(0, many));
-  flags.add_flag("--record-memory-history",
-                 "Write memory snapshots: at each progress line, at the end, and if memory runs out");
+  flags.add_flag("--record-memory-history")
+      ->description(
+          "Write memory snapshots: at each progress line, at the end, and if memory runs out");
   flags.file("--memory-snapshot-path", options.snapshot_path,
              "The same, to this name plus _RANK (default: snapshot.pickle)")
       ->check(writable());
