@@ -1,5 +1,6 @@
 add_library(stepgraph_train_host STATIC
   batches.cpp config.cpp corpus.cpp mapped_file.cpp monitor.cpp options.cpp parameters.cpp
+  pieces.cpp
   restart/boundary.cpp restart/checkpoint.cpp restart/descriptor.cpp
   restart/locked_file.cpp restart/metrics.cpp restart/pretrained.cpp restart/safetensors.cpp
   restart/keeper.cpp)
@@ -17,7 +18,7 @@ endif()
 add_library(stepgraph_train_model STATIC
   gpt.cpp
   layers/adamw.cu layers/bias.cu layers/classifier.cu layers/embedding.cu layers/gelu.cu
-  layers/junction.cpp layers/linear.cpp layers/norm.cu layers/sampler.cu
+  layers/junction.cpp layers/linear.cpp layers/norm.cu layers/sampler.cu layers/wide_norm.cu
   layers/hopper/boxes.cpp layers/hopper/classifier.cu layers/hopper/gelu.cu
   layers/hopper/linear.cu layers/hopper/tiling.cu layers/hopper/weight_grads.cu
   layers/narrow/backward.cu layers/narrow/forward.cu layers/narrow/weight_grads.cu)
@@ -34,7 +35,7 @@ target_link_libraries(stepgraph_train_model
   PUBLIC stepgraph::stepgraph stepgraph_train_host PRIVATE CUDA::cublasLt)
 
 stepgraph_add_program(stepgraph-train
-  SOURCES generate.cpp main.cpp plain_graph.cu team.cpp
+  SOURCES generate.cpp main.cpp plain_graph.cu spread.cpp team.cpp
   LIBRARIES stepgraph::ranks stepgraph_train_model)
 
 # The default corpus is the project's own text.

@@ -41,7 +41,31 @@ float Recipe::rate_at(std::int64_t step) const {
   }
   const double progress = static_cast<double>(step - warm_up_steps) /
                           static_cast<double>(std::max<std::int64_t>(steps - warm_up_steps, 1));
-  return peak_rate * static_cast<float>(0.55 + 0.45 * std::cos(std::numbers::pi * progress));
+  const double height = (1 + std::cos(std::numbers::pi * progress)) / 2;
+  return peak_rate * static_cast<float>(std::lerp(double{final_share}, 1., height));
+}
+
+double Config::flops_per_token() const {
+  return 6. * width * (layers * (12. * width + 2. * context) + vocabulary);
+}
+
+void require_valid(const Config& config, int parts) {
+  const auto require = [](bool holds, const std::string& cause) {
+    if (!holds) throw std::invalid_argument{cause};
+  };
+  const int size = config.width / config.heads;
+  require(config.width % config.heads == 0,
+          fmt::format("{} heads do not divide a width of {}", config.heads, config.width));
+  require(size % 8 == 0 && size <= Config::largest_head,
+          fmt::format("a width of {} gives {} heads {} numbers each, and attention takes multiples "
+                      "of 8 up to {}",
+                      config.width, config.heads, size, Config::largest_head));
+  require(config.width <= Config::largest_width,
+          fmt::format("a width of {} is over the layer norm's limit of {}", config.width,
+                      Config::largest_width));
+  require(
+      config.heads % parts == 0,
+      fmt::format("{} tensor-parallel ranks cannot share {} heads evenly", parts, config.heads));
 }
 
 std::vector<std::string> preset_names() {

@@ -1,175 +1,61 @@
 #include "gpt.hpp"
 
 #include <cmath>
-#include <optional>
 #include <utility>
 
-#include "layers/attention/with_bias.hpp"
-#include "layers/hopper/layers.hpp"
-#include "layers/junction.hpp"
+#include "pass.hpp"
 
 namespace train {
-namespace {
 
 void section(sg::Queue& q, const char* name) {
   if (auto* frame = dynamic_cast<sg::Frame*>(&q)) frame->section(name);
 }
 
-}  // namespace
-
-/// One micro-batch's way through the model and back. A temporary is freed with its last handle, so
-/// the backward pass moves each saved activation into its last use.
-class Gpt::Pass {
- public:
-  /// With `random`, the pass trains: it applies dropout, and saves its activations.
-  Pass(Gpt& model, sg::Queue& q, Ids ids, std::optional<sg::Random> random = {})
-      : model_{model}, config_{model.config_}, q_{q}, ids_{std::move(ids)}, random_{random} {}
-
-  /// Returns the logits. If `hopper::classify` is to make them, it returns their input.
-  Halves forward() {
-    Floats residual = embed(q_, ids_, master(p_.tokens), master(p_.positions), dropout(0));
-    // Only the end of the backward pass needs them, so this runs beside everything.
-    if (random_) arranged_ids_ = arrange_ids(q_, ids_, config_.rows());
-    Activated in;
-    for (int index = 0;; ++index) {
-      auto [normed, opened] = cross(q_, model_.linear_, junction(index), in.out, residual);
-      residual = normed.residual;
-      if (random_) saved_.push_back({in, normed, {}, {}});
-      if (index == last_) return opened.out ? opened.out : normed.out;
-      in = opened;
-      if (!opens_attention(index)) continue;
-      const Attended attended = attend(q_, config_, opened.out, attention_dropout(index));
-      if (random_) saved_.back().qkv = opened.out;
-      if (random_) saved_.back().attended = attended;
-      in = {attended.out, {}};
-    }
-  }
-
-  /// Takes what `forward` returned, and gives its gradient.
-  Halves classify(const Halves& top, const Targets& targets, Store store) {
-    if (fuses_classifier_) {
-      return hopper::classify(q_, model_.linear_, top, rounded(p_.tokens), targets,
-                              grads_of(p_.tokens), store);
-    }
-    cross_entropy(q_, top, targets, true);
-    return top;
-  }
-
-  void backward(Halves grad, Store store, const OnGradients& on_gradients) {
-    const Floats& grads = model_.state_.grads;
-    partials_ = make_partials(q_, p_.vector_size, ids_.size());
-    Handover handover;
-    for (int index = last_; index >= 0; --index) {
-      Saved& s = saved_[index];
-      if (opens_attention(index)) {
-        grad = attend_backward_with_bias(q_, config_, grad, std::exchange(s.qkv, {}),
-                                         std::exchange(s.attended, {}), attention_dropout(index),
-                                         partials(opening(index).bias));
-      }
-      grad = cross_backward(q_, model_.linear_, junction(index), std::move(grad), std::move(s.in),
-                            std::move(s.normed), handover, junction_grads(index, store));
-      if (opens_attention(index) && on_gradients) {  // A block's matrices lie together.
-        const Parameter& down = block(index).down.weight;
-        on_gradients(grads.slice(block(index).qkv.weight.offset, down.offset + down.size()));
-      }
-    }
-    sum_partials(q_, std::exchange(partials_, {}), grads.slice(0, p_.vector_size), store);
-    embed_backward(q_, arranged_ids_, handover.residual_grad, dropout(0), grads_of(p_.tokens),
-                   grads_of(p_.positions), store);
-    if (on_gradients) on_gradients(grads.slice(0, p_.blocks.front().qkv.weight.offset));
-  }
-
- private:
-  /// Of a junction, and of the attention that it opens.
-  struct Saved {
-    Activated in;
-    Normed normed;
-    Halves qkv;
-    Attended attended;
-  };
-
-  // Junction 2n opens the attention of block n, and junction 2n + 1 its MLP.
-  bool opens_attention(int index) const { return index % 2 == 0 && index < last_; }
-  const BlockParameters& block(int index) const { return p_.blocks[index / 2]; }
-  const Affine& opening(int index) const {
-    return index % 2 == 0 ? block(index).qkv : block(index).up;
-  }
-  const Affine& closing(int index) const {
-    return index % 2 == 0 ? block(index - 1).down : block(index).attention_out;
-  }
-  const Affine& norm(int index) const {
-    if (index == last_) return p_.final_norm;
-    return index % 2 == 0 ? block(index).attention_norm : block(index).mlp_norm;
-  }
-
-  Junction junction(int index) const {
-    Junction result{.closing = index > 0 ? rounded(closing(index)) : LinearWeights{},
-                    .dropout = dropout(index / 2 * 3 + index % 2 * 2),
-                    .gain = master(norm(index).weight),
-                    .bias = master(norm(index).bias),
-                    .opening = index < last_ ? rounded(opening(index)) : LinearWeights{},
-                    .has_gelu = index % 2 == 1};
-    if (index == last_ && !fuses_classifier_) result.opening.weight = rounded(p_.tokens);
-    return result;
-  }
-
-  JunctionGrads junction_grads(int index, Store store) const {
-    const bool closes = index > 0;
-    return {.closing_weight = closes ? grads_of(closing(index).weight) : Floats{},
-            .opening_weight = grads_of(index < last_ ? opening(index).weight : p_.tokens),
-            .norm = {partials(norm(index).weight), partials(norm(index).bias),
-                     closes ? partials(closing(index).bias) : Floats{}},
-            .gelu_bias = closes && index % 2 == 0 ? partials(opening(index - 1).bias) : Floats{},
-            .store = store};
-  }
-
-  Floats master(const Parameter& p) const { return p.in(model_.state_.weights); }
-  Halves rounded(const Parameter& p) const { return p.in(model_.state_.rounded_weights); }
-  LinearWeights rounded(const Affine& layer) const {
-    return {rounded(layer.weight), rounded(layer.bias)};
-  }
-  Floats grads_of(const Parameter& p) const { return p.in(model_.state_.grads); }
-  Floats partials(const Parameter& p) const {
-    return partials_.slice(p.offset / partial_columns, (p.offset + p.size()) / partial_columns);
-  }
-  Dropout dropout(int site) const {
-    return random_ ? Dropout{config_.dropout, random_->split(site)} : Dropout{};
-  }
-  Dropout attention_dropout(int index) const { return dropout(index / 2 * 3 + 1); }
-
-  Gpt& model_;
-  const Config& config_;
-  sg::Queue& q_;
-  Ids ids_;
-  std::optional<sg::Random> random_;
-  const Parameters& p_ = model_.parameters_;
-  int last_ = 2 * config_.layers;
-  bool fuses_classifier_ = random_ && hopper::takes(q_, ids_.size(), config_.rows());
-  sg::Sorted<int> arranged_ids_;
-  std::vector<Saved> saved_;
-  Floats partials_;
-};
-
-Gpt::Gpt(sg::Context& gpu, const Config& config, std::uint64_t seed)
+Gpt::Gpt(sg::Context& gpu, const Config& config, std::uint64_t seed, const Layout& layout,
+         SumParts sum_parts)
     : config_{config},
-      parameters_{config},
-      state_{gpu.zeros<float>({parameters_.size}, {"weights", weights_tag}),
+      seed_{seed},
+      layout_{layout},
+      sum_parts_{std::move(sum_parts)},
+      state_{gpu.zeros<float>({pieces_.back().weights.end}, {"weights", weights_tag}),
              gpu.empty<Bf16>({parameters_.size}, {"bf16 weights", weights_tag}),
              gpu.zeros<float>({parameters_.size}, {"gradients", gradients_tag}),
-             gpu.zeros<float>({parameters_.size}, {"AdamW mean", optimizer_tag}),
-             gpu.zeros<float>({parameters_.size}, {"AdamW variance", optimizer_tag}),
+             gpu.zeros<float>({pieces_.back().moments.end}, {"AdamW mean", optimizer_tag}),
+             gpu.zeros<float>({pieces_.back().moments.end}, {"AdamW variance", optimizer_tag}),
              gpu.zeros<std::int64_t>({1}, {"AdamW updates", optimizer_tag})} {
-  using Role = Parameter::Role;
+  if (layout.is_spread()) return;
   for (const Parameter& parameter : parameters_.unpadded()) {
-    const Floats values = parameter.in(state_.weights);
-    if (parameter.role == Role::gain) sg::fill(gpu, values, 1);
-    if (parameter.is_vector()) continue;
-    // Each block adds to the residual stream twice, and those additions start out small together.
-    const double share = parameter.role == Role::residual_weight ? 2. * config.layers : 1.;
-    sg::normal(gpu, values, sg::Random::from_seed(seed).split(parameter.offset), 0,
-               static_cast<float>(0.02 / std::sqrt(share)));
+    draw(gpu, parameter, parameter.in(state_.weights));
   }
   sg::cast(gpu, state_.rounded_weights, state_.weights);
+}
+
+void Gpt::draw(sg::Queue& q, const Parameter& parameter, const Floats& values) const {
+  using Role = Parameter::Role;
+  if (parameter.role == Role::gain) sg::fill(q, values, 1);
+  if (parameter.is_vector()) return;
+  // Each block adds to the residual stream twice, and those additions start out small together.
+  const double share = parameter.role == Role::residual_weight ? 2. * config_.layers : 1.;
+  sg::normal(q, values, sg::Random::from_seed(seed_).split(parameter.offset), 0,
+             static_cast<float>(0.02 / std::sqrt(share)));
+}
+
+std::size_t Gpt::optimizer_bytes() const {
+  return state_.mean.bytes() + state_.variance.bytes() + state_.weights.bytes() -
+         parameters_.buckets.front().in(state_.weights).bytes();
+}
+
+void Gpt::zero_gaps(sg::Queue& q) const {
+  std::int64_t end = parameters_.vector_size;
+  const auto zero_until = [&](std::int64_t next) {
+    if (next > end) sg::fill(q, state_.grads.slice(end, next), 0);
+  };
+  for (const Parameter& parameter : parameters_.all) {
+    if (parameter.is_vector()) continue;
+    zero_until(parameter.offset);
+    end = parameter.offset + parameter.size();
+  }
+  zero_until(parameters_.size);
 }
 
 ModelState Gpt::download(sg::Context& gpu) const {
@@ -187,13 +73,14 @@ void Gpt::upload(sg::Context& gpu, const ModelState& from) {
   sg::fill(gpu, state_.updates, from.updates);
 }
 
-Floats Gpt::backpropagate(sg::Queue& q, const Ids& batch, sg::Random random, int rank,
+Floats Gpt::backpropagate(sg::Queue& q, const Ids& batch, sg::Random random,
                           const OnGradients& on_gradients) {
   const std::int64_t micro_batches = batch.shape()[0];
   const auto losses = q.empty<float>({micro_batches, batch.shape()[2]}, "losses");
   const float share = 1 / static_cast<float>(losses.size());
+  zero_gaps(q);
   for (std::int64_t m = 0; m < micro_batches; ++m) {
-    Pass pass{*this, q, batch[m][0], random.split(rank * micro_batches + m)};
+    Pass pass{*this, q, batch[m][0], random.split(layout_.replica() * micro_batches + m)};
     section(q, "forward");
     const Store store = m == 0 ? Store::replace : Store::add;
     Halves top = pass.forward();
@@ -207,7 +94,8 @@ Floats Gpt::backpropagate(sg::Queue& q, const Ids& batch, sg::Random random, int
 void Gpt::update(sg::Queue& q, const Recipe& recipe, const Floats& rate,
                  const Floats& reported_norm) {
   section(q, "update");
-  adamw(q, state_, parameters_.vector_size, recipe, rate, reported_norm);
+  adamw(q, state_, parameters_.vector_size, sum_squares(q, {state_.grads}, state_.updates), recipe,
+        rate, reported_norm);
 }
 
 Floats Gpt::evaluate(sg::Queue& q, const Ids& micro_batch) {

@@ -9,6 +9,7 @@
 
 #include "drivers.hpp"
 #include "generate.hpp"
+#include "peak.hpp"
 #include "trainer.hpp"
 
 namespace train {
@@ -24,6 +25,19 @@ sg::ContextOptions context_options(const Options& options) {
   context.device = options.device ? *options.device : options.world.device();
   if (options.deadline_s) context.deadline = sg::Seconds{*options.deadline_s};
   return context;
+}
+
+std::string card_name(const sg::Context& gpu) {
+  cudaDeviceProp card{};
+  return cudaGetDeviceProperties(&card, gpu.device()) == cudaSuccess ? card.name : "";
+}
+
+/// All that decides the size of a collective.
+std::string describe(const Options& options) {
+  const Config& c = options.config;
+  return fmt::format(
+      "{} layers of {} heads, width {}, context {}, --tensor-parallel {} --zero {:d}", c.layers,
+      c.heads, c.width, c.context, options.layout.parts, options.layout.shards);
 }
 
 void record_history(sg::Context& gpu, const Options& options) {
@@ -53,12 +67,13 @@ int run(Options options, Monitor::Clock::time_point process_start) {
   if (!options.leads() && std::freopen("/dev/null", "w", stdout) == nullptr) return 1;
   const Corpus corpus{options.data, options.format, options.vocabulary};
   fit_vocabulary(options.config, corpus.vocabulary());
+  require_valid(options.config, options.layout.parts);
   Batches batches{corpus,
                   options.config,
                   options.recipe.micro_batches,
                   options.seed,
                   options.validation_batches,
-                  options.world.rank};
+                  options.layout.replica()};
   std::vector<int> prompt = corpus.encode(options.prompt);
   if (prompt.empty()) corpus.read(0, {&prompt.emplace_back(), 1});
   Keeper keeper{options, corpus};
@@ -67,27 +82,29 @@ int run(Options options, Monitor::Clock::time_point process_start) {
 
   sg::Context gpu{context_options(options)};
   if (!options.snapshot_path.empty()) record_history(gpu, options);
+  if (!options.peak_tflops) options.peak_tflops = peak_tflops_of(card_name(gpu));
   Team team{gpu, options};
   team.require_same(
       "where they start",
-      fmt::format("{} at step {} of {} with seed {}, {} sequences and weights {}", options.preset,
-                  start.progress.step, options.recipe.steps, options.seed,
+      fmt::format("{} at step {} of {} with seed {}, {} sequences and weights {}",
+                  describe(options), start.progress.step, options.recipe.steps, options.seed,
                   options.sequences_per_step(), hash_of(start.model.weights)));
-  Gpt model{gpu, options.config, options.seed};
-  model.upload(gpu, std::exchange(start.model, {}));
+  const auto owned_model = team.make_model(std::exchange(start.model, {}));
+  Gpt& model = *owned_model;
   fmt::print("{}: {} parameters; {} tokens with a vocabulary of {}\n", options.preset,
-             model.parameters().size, corpus.size(), corpus.vocabulary());
+             Parameters{options.config}.count(), corpus.size(), corpus.vocabulary());
   Monitor monitor{options, process_start, start.progress};
   const auto loop = options.mode == "plain-graph" ? run_loop<PlainDriver> : run_loop<LibraryDriver>;
-  const Ending ending = loop({options, gpu, team, model, batches, monitor, keeper}, start.progress);
+  Ending ending = loop({options, gpu, team, model, batches, monitor, keeper}, start.progress);
   if (ending.signal != 0) {
     fmt::print("stopped by {} after step {}; --resume goes on from there\n",
                ending.signal == SIGINT ? "SIGINT" : "SIGTERM", ending.step);
     return 128 + ending.signal;
   }
 
-  const std::vector<float> weights = gpu.download(model.state().weights);
+  const std::vector<float> weights = team.download_weights(model);
   team.require_same("their weights", hash_of(weights));
+  ending.memory.optimizer_bytes = model.optimizer_bytes();
   monitor.finish(weights, ending.memory);
   if (options.sample_tokens > 0) {
     fmt::print("\n{}\n", corpus.decode(generate(gpu, model, options, corpus.vocabulary(), prompt)));

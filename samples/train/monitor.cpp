@@ -9,12 +9,21 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
+#include "parameters.hpp"
+
 namespace train {
 namespace {
 
 double tokens_per_second(const Options& options, double ms_per_step) {
   return 1e3 * options.config.context * static_cast<double>(options.sequences_per_step()) /
          ms_per_step;
+}
+
+/// Model FLOP utilisation, if the card's peak is known.
+std::optional<double> peak_share(const Options& options, double ms_per_step) {
+  if (!options.peak_tflops) return {};
+  return tokens_per_second(options, ms_per_step) * options.config.flops_per_token() /
+         (*options.peak_tflops * 1e12 * options.world.size);
 }
 
 }  // namespace
@@ -90,9 +99,12 @@ void Monitor::end_window(std::int64_t done, Clock::time_point now) {
   const std::int64_t steps = options_.recipe.steps;
   if (done % options_.log_every != 0 && done != steps) return;
   const std::int64_t left = std::llround(static_cast<double>(steps - done) * ms / 1e3);
-  fmt::print("step {:>{}}/{}  loss {:.4f}  {:.3f} ms/step  {:.0f} tokens/s  {}:{:02}:{:02} left\n",
-             done, fmt::formatted_size("{}", steps), steps, train_loss(), ms,
-             tokens_per_second(options_, ms), left / 3600, left / 60 % 60, left % 60);
+  const std::optional<double> share = peak_share(options_, ms);
+  fmt::print(
+      "step {:>{}}/{}  loss {:.4f}  {:.3f} ms/step  {:.0f} tokens/s  {}{}:{:02}:{:02} left\n", done,
+      fmt::formatted_size("{}", steps), steps, train_loss(), ms, tokens_per_second(options_, ms),
+      share ? fmt::format("{:.1f}% of peak  ", 100 * *share) : "", left / 3600, left / 60 % 60,
+      left % 60);
   std::fflush(stdout);
 }
 
@@ -126,23 +138,26 @@ void Monitor::finish(std::span<const float> weights, const MemoryFigures& memory
   fmt::print("{} in {} mode: {:.3f} ms/step, validation loss {:.4f} (best {:.4f})\n",
              options_.preset, options_.mode, ms_per_step(), val_loss_, best);
   if (options_.summary.empty()) return;
-  const nlohmann::ordered_json summary{{"preset", options_.preset},
-                                       {"mode", options_.mode},
-                                       {"steps", options_.recipe.steps},
-                                       {"parameters", weights.size()},
-                                       {"ms_per_step", ms_per_step()},
-                                       {"tokens_per_s", tokens_per_second(options_, ms_per_step())},
-                                       {"ranks", options_.world.size},
-                                       {"skipped_updates", skips_},
-                                       {"first_replay_s", first_replay_seconds_},
-                                       {"train_loss", train_loss()},
-                                       {"val_loss", val_loss_},
-                                       {"best_val_loss", best},
-                                       {"weights_hash", hash_of(weights)},
-                                       {"live_peak_bytes", memory.live_peak_bytes},
-                                       {"reserved_bytes", memory.reserved_bytes},
-                                       {"lasting_bytes", memory.lasting_bytes},
-                                       {"steady_s", steady_seconds_}};
+  nlohmann::ordered_json summary{{"preset", options_.preset},
+                                 {"mode", options_.mode},
+                                 {"steps", options_.recipe.steps},
+                                 {"parameters", Parameters{options_.config}.count()},
+                                 {"ms_per_step", ms_per_step()},
+                                 {"tokens_per_s", tokens_per_second(options_, ms_per_step())},
+                                 {"ranks", options_.world.size},
+                                 {"skipped_updates", skips_},
+                                 {"first_replay_s", first_replay_seconds_},
+                                 {"train_loss", train_loss()},
+                                 {"val_loss", val_loss_},
+                                 {"best_val_loss", best},
+                                 {"weights_hash", hash_of(weights)},
+                                 {"live_peak_bytes", memory.live_peak_bytes},
+                                 {"reserved_bytes", memory.reserved_bytes},
+                                 {"lasting_bytes", memory.lasting_bytes},
+                                 {"steady_s", steady_seconds_},
+                                 {"tensor_parallel", options_.layout.parts},
+                                 {"optimizer_bytes", memory.optimizer_bytes}};
+  if (const auto share = peak_share(options_, ms_per_step())) summary["peak_share"] = *share;
   std::ofstream file{options_.summary};
   file << summary.dump(2) << '\n';
   file.close();

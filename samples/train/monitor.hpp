@@ -19,6 +19,7 @@ struct MemoryFigures {
   std::size_t live_peak_bytes = 0;
   std::size_t reserved_bytes = 0;
   std::size_t lasting_bytes = 0;
+  std::size_t optimizer_bytes = 0;
 };
 
 /// The host runs ahead of the GPU, so one step's wall time says little. Steps are timed in short

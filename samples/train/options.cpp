@@ -54,7 +54,8 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   }
   if (!options.leads()) {
     options.metrics = options.summary = options.dot = options.plan = "";
-    options.sample_tokens = 0;
+    // Tensor-parallel ranks need each other to sample.
+    if (options.layout.parts == 1) options.sample_tokens = 0;
   }
   return options;
 }

@@ -11,6 +11,7 @@
 
 #include "config.hpp"
 #include "data/data_options.hpp"
+#include "layout.hpp"
 #include "restart/file_options.hpp"
 
 namespace train {
@@ -22,6 +23,8 @@ struct Options : DataOptions, FileOptions, SampleOptions {
   std::string mode = "graph";
   std::uint64_t seed = 1;
   stepgraph::World world;
+  Layout layout;
+  std::optional<double> peak_tflops;  ///< Of one card.
   std::optional<int> device;
   std::optional<double> deadline_s;
   std::int64_t nan_step = 0;
@@ -39,7 +42,7 @@ struct Options : DataOptions, FileOptions, SampleOptions {
   /// Whether this is the process that prints, and writes the run's files.
   bool leads() const { return world.rank == 0 || world.is_fake; }
   std::int64_t sequences_per_step() const {
-    return std::int64_t{config.batch} * recipe.micro_batches * world.size;
+    return std::int64_t{config.batch} * recipe.micro_batches * layout.replicas;
   }
 };
 

@@ -6,19 +6,26 @@
 #include <vector>
 
 #include "config.hpp"
+#include "layout.hpp"
 
 namespace train {
 
 struct Parameter {
   enum class Role { embedding, weight, residual_weight, gain, bias };
+  /// Each starts at a multiple of this, as partial sums and cuBLASLt need. The gaps hold zeros.
+  static constexpr std::int64_t alignment = 128;
 
   std::string name;
   Role role = Role::bias;
   std::vector<std::int64_t> extents;  ///< One or two.
   std::int64_t offset = 0;
+  /// Tensor-parallel ranks each hold a slice of so many equal runs of its elements: of queries,
+  /// keys and values, say, or of every row. With 0, they all hold all of it.
+  std::int64_t cuts = 0;
 
   bool is_vector() const { return extents.size() == 1; }
   std::int64_t size() const { return is_vector() ? extents[0] : extents[0] * extents[1]; }
+  std::int64_t padded_size() const;
 
   /// This parameter's part of a flat array: of weights, of gradients, or of their bf16 copy.
   template <class Tensor>
@@ -45,7 +52,11 @@ struct BlockParameters {
 
 /// Vectors come first, and then matrices, which are the ones that decay.
 struct Parameters {
-  explicit Parameters(const Config& config);
+  /// Those of one tensor-parallel rank, if the layout has several.
+  explicit Parameters(const Config& config, const Layout& layout = {});
+
+  /// Without the gaps.
+  std::int64_t count() const;
 
   /// `all`, less the token embedding's rows past the vocabulary. Those are zero, and stay so
   /// because they get no gradient, so files leave them out.
@@ -57,6 +68,11 @@ struct Parameters {
   Affine final_norm;
 
   std::vector<Parameter> all;
+  /// The units in which ranks exchange gradients: vectors and embeddings, then each block's
+  /// matrices.
+  std::vector<Range> buckets;
+  /// What is not cut. It ends the first bucket.
+  Range common;
   std::int64_t vector_size = 0;
   std::int64_t size = 0;
   std::int64_t vocabulary = 0;

@@ -63,7 +63,7 @@ class Trainer : Job {
   void iterate(sg::Queue& q, sg::Random random) {
     const Floats spoiler = spoils_ ? spoiler_.tensor() : Floats{};
     sg::copy(q, loss_.tensor(), team.backpropagate(q, model, batch_.tensor(), random, spoiler));
-    model.update(q, recipe_, rate_.tensor(), norm_.tensor());
+    team.update(q, model, rate_.tensor(), norm_.tensor());
   }
 
   void log(std::int64_t done) {
@@ -88,8 +88,9 @@ class Trainer : Job {
   void checkpoint(std::int64_t done) {
     driver_.audit(training_);
     const sg::StepState state = training_.state();
+    ModelState whole = team.download(model);
     if (options.leads()) {
-      keeper.save({model.download(gpu), {done, state.iteration, state.seed, monitor.settle()}});
+      keeper.save({std::move(whole), {done, state.iteration, state.seed, monitor.settle()}});
     }
     monitor.restart_clock();
   }

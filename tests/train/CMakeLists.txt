@@ -5,7 +5,7 @@ target_link_libraries(stepgraph_reference PUBLIC stepgraph_train_host)
 
 stepgraph_add_test(train-tests
   SOURCES checkpoint_test.cpp corpus_test.cpp interruption_test.cpp metrics_test.cpp
-          recipe_test.cpp reference_test.cpp safetensors_test.cpp
+          layout_test.cpp recipe_test.cpp reference_test.cpp safetensors_test.cpp
   LIBRARIES stepgraph_reference nlohmann_json::nlohmann_json)
 
 # A program that a Python test runs.
@@ -50,3 +50,10 @@ add_python_test("ranks: a stopped job resumes at another world size" gpu
 add_python_test("ranks: a fake rank writes its snapshot" gpu ranks_test.py fake ${trainer})
 add_python_test("the trainer skips exactly the update with a NaN" gpu
                 ranks_test.py skips ${trainer})
+add_python_test("layouts: 2 x 2 and 1 x 4 ranks match one, with and without a sharded optimizer" gpu
+                layouts_test.py grids ${trainer})
+add_python_test("layouts: a checkpoint resumes under another" gpu layouts_test.py resumes ${trainer})
+add_python_test("layouts: the optimizer's memory falls by the number of ranks" gpu
+                layouts_test.py memory ${trainer})
+add_python_test("gpt2-xl trains on one card" gpu layouts_test.py largest ${trainer})
+set_tests_properties("gpt2-xl trains on one card" PROPERTIES RUN_SERIAL TRUE)

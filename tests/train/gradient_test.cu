@@ -16,8 +16,9 @@ constexpr double gradient_tolerance = 0.03;
 constexpr double loss_tolerance = 0.002;
 constexpr int micro_batches = 2;
 
-__global__ void write_mask(float* factors, Dropout dropout, int group) {
+__global__ void write_mask(float* factors, unsigned count, Dropout dropout, int group) {
   const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+  if (index >= count) return;
   factors[index] = DropoutMask{dropout, static_cast<std::uint64_t>(group)}.factor(index);
 }
 
@@ -28,7 +29,7 @@ reference::Mask masks_of(sg::Context& gpu, const Config& config, sg::Random rand
     std::vector<float>& mask = (*cache)[{site, group}];
     if (mask.empty()) {
       const auto factors = gpu.empty<float>({config.tokens(), config.width + config.context});
-      gpu.launch(write_mask, blocks_for(factors.size(), 64), 64, factors,
+      gpu.launch(write_mask, blocks_for(factors.size(), 64), 64, factors, factors.size(),
                  Dropout{config.dropout, random.split(site)}, group);
       mask = gpu.download(factors);
       const auto dropped = static_cast<double>(std::ranges::count(mask, 0.F));
@@ -61,12 +62,16 @@ void load(sg::Context& gpu, const Gpt& model, const reference::Weights& weights)
 
 TEST_CASE("the loss and every gradient of a replayed step match the float64 reference") {
   // Between them: each width, both head sizes, several attention tiles, both classifier shapes,
-  // and at each width the fused kernels and the plain ones.
+  // and at each width the fused kernels and the plain ones. The last six fill no tile, chunk or
+  // warp, or give Hopper's kernels other widths and depths than the presets do.
   const Config config =
       GENERATE(Config{2, 4, 128, 64, 3, 65, 0}, Config{2, 4, 128, 128, 2, 65, .2F},
                Config{1, 6, 384, 192, 1, 4200, .1F}, Config{1, 12, 768, 64, 1, 128, 0},
                Config{1, 2, 128, 256, 17, 30, 0}, Config{1, 6, 384, 64, 4, 700, .1F},
-               Config{1, 4, 128, 64, 1, 200, 0}, Config{1, 12, 768, 128, 1, 384, 0});
+               Config{1, 4, 128, 64, 1, 200, 0}, Config{1, 12, 768, 128, 1, 384, 0},
+               Config{3, 3, 72, 37, 3, 300, .1F, true}, Config{1, 2, 256, 70, 1, 50, 0},
+               Config{1, 5, 320, 256, 1, 384, .1F}, Config{1, 1, 64, 128, 1, 384, 0},
+               Config{1, 25, 1600, 9, 1, 65, 0}, Config{1, 3, 96, 64, 2, 65, 0});
   CAPTURE(config.width, config.context, config.dropout);
   const int tokens = config.tokens();
   std::mt19937 random{static_cast<unsigned>(tokens)};
@@ -102,6 +107,7 @@ TEST_CASE("the loss and every gradient of a replayed step match the float64 refe
   CHECK(loss_error < loss_tolerance);
 
   const std::vector<float> grads = gpu.download(model.state().grads);
+  CHECK(std::ranges::all_of(grads, [](float grad) { return std::isfinite(grad); }));
   double worst = 0;
   REQUIRE(model.parameters().all.size() == weights.size());
   for (const Parameter& parameter : model.parameters().all) {
@@ -119,8 +125,37 @@ TEST_CASE("the loss and every gradient of a replayed step match the float64 refe
   WARN("loss error " << loss_error << ", worst gradient error " << worst);
 }
 
+TEST_CASE("recomputing activations changes no bit of a gradient, and needs less memory") {
+  Config config = GENERATE(Config{6, 4, 128, 64, 12, 65, .1F}, Config{6, 6, 384, 256, 4, 384, .1F},
+                           Config{6, 3, 72, 37, 30, 300, 0});
+  CAPTURE(config.width);
+  const auto run = [&] {
+    sg::Context gpu;
+    Gpt model{gpu, config, 1};
+    const auto batch = gpu.empty<int>({1, 2, config.tokens()});
+    std::vector<int> ids(batch.size());
+    std::ranges::generate(ids, [&, n = 0]() mutable { return n++ * 7 % config.vocabulary; });
+    gpu.upload(batch, ids);
+    sg::StepOptions options;
+    options.reordering.enabled = true;
+    sg::Step step{gpu, [&](sg::Frame& f) { model.backpropagate(f, batch, f.random()); }, options};
+    for (int i = 0; i < 5; ++i) step.run();
+    return std::pair{gpu.download(model.state().grads),
+                     gpu.memory().live_peak_bytes - gpu.memory().lasting_bytes};
+  };
+  const auto [kept_grads, kept_bytes] = run();
+  config.recomputes = true;
+  const auto [grads, bytes] = run();
+  CHECK((grads == kept_grads));
+  CHECK(bytes < kept_bytes * 2 / 3);
+}
+
 TEST_CASE("the update matches clipped AdamW in float64") {
-  const Recipe recipe;
+  const Recipe recipe = GENERATE(
+      Recipe{},
+      Recipe{.beta1 = .5F, .beta2 = .9F, .weight_decay = 2, .clip_norm = 0, .epsilon = 1e-3F});
+  const double beta1 = recipe.beta1;
+  const double beta2 = recipe.beta2;
   sg::Context gpu;
   Gpt model{gpu, {1, 4, 128, 64, 1, 65, 0}, 1};
   const OptimizerState& state = model.state();
@@ -141,12 +176,13 @@ TEST_CASE("the update matches clipped AdamW in float64") {
     double squares = 0;
     for (const double grad : grads) squares += grad * grad;
     for (std::int64_t i = 0; i < std::ssize(weights); ++i) {
-      const double grad = grads[i] * std::min(1., 1 / std::sqrt(squares));
-      mean[i] = 0.9 * mean[i] + 0.1 * grad;
-      variance[i] = 0.99 * variance[i] + 0.01 * grad * grad;
-      if (i >= model.parameters().vector_size) weights[i] *= 1 - 0.1 * step_rate;
-      weights[i] -= step_rate * mean[i] / (1 - std::pow(0.9, t)) /
-                    (std::sqrt(variance[i] / (1 - std::pow(0.99, t))) + 1e-8);
+      const double grad =
+          grads[i] * (recipe.clip_norm > 0 ? std::min(1., 1 / std::sqrt(squares)) : 1);
+      mean[i] = beta1 * mean[i] + (1 - beta1) * grad;
+      variance[i] = beta2 * variance[i] + (1 - beta2) * grad * grad;
+      if (i >= model.parameters().vector_size) weights[i] *= 1 - recipe.weight_decay * step_rate;
+      weights[i] -= step_rate * mean[i] / (1 - std::pow(beta1, t)) /
+                    (std::sqrt(variance[i] / (1 - std::pow(beta2, t))) + recipe.epsilon);
     }
   }
   CHECK(gpu.download(state.updates).front() == 8);

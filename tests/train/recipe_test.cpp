@@ -9,6 +9,7 @@ TEST_CASE("the rate warms up and then falls along a cosine to a tenth") {
   CHECK(recipe.rate_at(99) == Approx(1e-3));
   CHECK(recipe.rate_at(1100) == Approx(5.5e-4));
   CHECK(recipe.rate_at(2100) == Approx(1e-4));
+  CHECK(Recipe{.steps = 2100, .peak_rate = 1e-3F, .final_share = 0}.rate_at(1100) == Approx(5e-4));
 }
 
 TEST_CASE("gpt2 keeps its rows and the other presets fit the data") {
@@ -22,14 +23,30 @@ TEST_CASE("gpt2 keeps its rows and the other presets fit the data") {
 }
 
 TEST_CASE("flags override the preset") {
-  const char* words[] = {"train", "--preset", "Small", "--steps",      "7", "--dropout",
-                         "0.2",   "--batch",  "3",     "--accumulate", "2"};
+  const char* words[] = {"train",
+                         "--preset",
+                         "Small",
+                         "--steps",
+                         "7",
+                         "--dropout",
+                         "0.2",
+                         "--batch",
+                         "3",
+                         "--accumulate",
+                         "2",
+                         "--layers=5",
+                         "--weight-decay=0",
+                         "--recompute"};
   const Options options = std::get<Options>(parse_options(std::size(words), words));
   CHECK(options.config.width == 384);
   CHECK(options.config.batch == 3);
   CHECK(options.config.dropout == 0.2F);
   CHECK(options.recipe.steps == 7);
   CHECK(options.recipe.micro_batches == 2);
+  CHECK(options.config.layers == 5);
+  CHECK(options.recipe.weight_decay == 0);
+  CHECK(options.recipe.beta2 == 0.99F);
+  CHECK(options.config.recomputes);
 }
 
 TEST_CASE("starting from GPT-2's weights makes gpt2 the default preset") {

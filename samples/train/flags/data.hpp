@@ -30,11 +30,13 @@ inline void add_data_flags(Flags& flags, Options& options) {
       ->transform(CLI::IsMember(formats, CLI::ignore_case));
   flags.add_option("--vocab", options.vocabulary, "A token file's vocabulary (default: by format)")
       ->check(between(1, 1 << 20));
-  flags.with_default("--val-every", options.validate_every,
-                     "Steps between validations; 0: at the end")
+  flags
+      .with_default("--val-every", options.validate_every,
+                    "Steps between validations; 0: at the end")
       ->check(between(0, many));
-  flags.with_default("--val-batches", options.validation_batches,
-                     "At most this many in a validation")
+  flags
+      .with_default("--val-batches", options.validation_batches,
+                    "At most this many in a validation")
       ->check(between(1, 1e9));
   flags.after_reading([&] {
     if (options.data.empty()) options.data = default_corpus();

@@ -36,6 +36,8 @@ inline void add_shape_flags(Flags& flags, Options& options) {
   add("--batch", &Config::batch, "Sequences in a micro-batch", 4096);
   add_preset_flag(flags, "--dropout", options.config, &Config::dropout, "Dropout probability")
       ->check(between(0, .99));
+  flags.add_flag("--recompute")->description("Keep only each block's input for the backward pass");
+  flags.after_reading([&] { options.config.recomputes = flags.has("--recompute"); });
 }
 
 inline void add_recipe_flags(Flags& flags, Options& options) {
@@ -47,6 +49,12 @@ inline void add_recipe_flags(Flags& flags, Options& options) {
   add("--accumulate", &Recipe::micro_batches, "Micro-batches in a step", 1, 1024);
   add("--learning-rate", &Recipe::peak_rate, "The schedule's peak", 0, 1e3);
   add("--warmup-steps", &Recipe::warm_up_steps, "Steps until the peak rate", 0, many);
+  add("--final-rate-share", &Recipe::final_share, "The last rate over the peak; 1: no decay", 0, 1);
+  add("--weight-decay", &Recipe::weight_decay, "AdamW's, of matrices only", 0, 1e3);
+  add("--beta1", &Recipe::beta1, "AdamW's decay of the mean", 0, .99999);
+  add("--beta2", &Recipe::beta2, "AdamW's decay of the variance", 0, .99999);
+  add("--epsilon", &Recipe::epsilon, "What AdamW adds to its divisor", 1e-20, 1);
+  add("--clip-norm", &Recipe::clip_norm, "The gradients' largest norm; 0: any", 0, 1e9);
   flags.with_default("--seed", options.seed, "For weights, batches and dropout")
       ->check(between(0, 2e19));
 }

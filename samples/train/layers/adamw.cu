@@ -11,7 +11,6 @@ namespace {
 
 using Four = Pack<4>;
 constexpr int threads = 256;
-constexpr float epsilon = 1e-8F;
 
 /// The gradients' squares are summed in at most this many parts.
 constexpr int most_parts = 2 * threads;
@@ -51,7 +50,8 @@ __global__ void adamw_kernel(sg::EarlyStart start, float* weights, Bf16* rounded
                              float* reported_norm, const float* grads, const float* parts,
                              const float* rate, const std::int64_t* earlier_updates,
                              unsigned part_count, std::int64_t size, std::int64_t undecayed,
-                             float beta1, float beta2, float weight_decay, float clip_norm) {
+                             float beta1, float beta2, float epsilon, float weight_decay,
+                             float clip_norm) {
   const std::int64_t at = first_element(last_first(blockIdx.x, gridDim.x));
   const auto load = [&](const float* all) { return at < size ? Four::load(all + at) : Four{}; };
   Four w = load(weights);  // See Note [Early loads].
@@ -74,7 +74,7 @@ __global__ void adamw_kernel(sg::EarlyStart start, float* weights, Bf16* rounded
 
   const float step_size = step_rate / (1 - exp2f(static_cast<float>(count) * log2f(beta1)));
   const float unbias = rsqrtf(1 - exp2f(static_cast<float>(count) * log2f(beta2)));
-  const float clip = fminf(1, clip_norm / (norm + 1e-6F));
+  const float clip = clip_norm > 0 ? fminf(1, clip_norm / (norm + 1e-6F)) : 1;
   const float shrink = at < undecayed ? 1 : 1 - step_rate * weight_decay;
   for (int i = 0; i < 4; ++i) {
     const float grad = g[i] * clip;
@@ -92,18 +92,33 @@ __global__ void add_to_first(float* grads, const float* value) { *grads += *valu
 
 }  // namespace
 
-void adamw(sg::Queue& q, const OptimizerState& state, std::int64_t undecayed, const Recipe& recipe,
-           const Floats& rate, const Floats& reported_norm) {
+Squares sum_squares(sg::Queue& q, const std::vector<Floats>& grads,
+                    const sg::Tensor<std::int64_t>& updates) {
+  const auto parts_of = [](const Floats& range) {
+    return std::min<unsigned>(blocks_for(range.size(), threads * 4), most_parts);
+  };
+  std::int64_t count = 0;
+  for (const Floats& range : grads) count += parts_of(range);
+  Squares squares{q.empty<float>({count}, "gradient squares"),
+                  q.empty<std::int64_t>({1}, "earlier updates")};
+  for (std::int64_t first = 0; const Floats& range : grads) {
+    q.launch(squares_kernel, parts_of(range), threads,
+             squares.parts.slice(first, first + parts_of(range)), squares.earlier_updates, range,
+             updates, range.size());
+    first += parts_of(range);
+  }
+  if (count > most_parts) squares.parts = sg::sum(q, squares.parts);
+  return squares;
+}
+
+void adamw(sg::Queue& q, const OptimizerState& state, std::int64_t undecayed,
+           const Squares& squares, const Recipe& recipe, const Floats& rate,
+           const Floats& reported_norm) {
   const std::int64_t size = state.weights.size();
-  const unsigned blocks = blocks_for(size, threads * 4);
-  const unsigned part_count = std::min<unsigned>(blocks, most_parts);
-  const auto parts = q.empty<float>({part_count}, "gradient squares");
-  const auto earlier_updates = q.empty<std::int64_t>({1}, "earlier updates");
-  q.launch(squares_kernel, part_count, threads, parts, earlier_updates, state.grads, state.updates,
-           size);
-  q.launch(adamw_kernel, blocks, threads, state.weights, state.rounded_weights, state.mean,
-           state.variance, state.updates, reported_norm, state.grads, parts, rate, earlier_updates,
-           part_count, size, undecayed, recipe.beta1, recipe.beta2, recipe.weight_decay,
+  q.launch(adamw_kernel, blocks_for(size, threads * 4), threads, state.weights,
+           state.rounded_weights, state.mean, state.variance, state.updates, reported_norm,
+           state.grads, squares.parts, rate, squares.earlier_updates, squares.parts.size(), size,
+           undecayed, recipe.beta1, recipe.beta2, recipe.epsilon, recipe.weight_decay,
            recipe.clip_norm);
 }
 

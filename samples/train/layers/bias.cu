@@ -9,9 +9,9 @@ namespace {
 constexpr int warps = 16;
 
 __global__ void bias_backward_kernel(sg::EarlyStart start, float* partials, unsigned rows,
-                                     const Bf16* grad) {
+                                     unsigned width, const Bf16* grad) {
   start.wait();
-  sum_columns(partials, rows, [=](std::size_t at) { return Eight::load(grad + at); });
+  sum_columns(partials, rows, width, [=](std::size_t at) { return Eight::load(grad + at); });
 }
 
 __global__ void sum_partials_kernel(sg::EarlyStart start, float* grads, const float* partials,
@@ -34,12 +34,12 @@ __global__ void sum_partials_kernel(sg::EarlyStart start, float* grads, const fl
 
 // The number of groups does not depend on the GPU, so neither does the order of the sums.
 Floats make_partials(sg::Queue& q, std::int64_t columns, std::int64_t tokens) {
-  const std::int64_t groups = std::min<std::int64_t>(tokens / 16, most_groups);
+  const std::int64_t groups = std::clamp<std::int64_t>(tokens / 16, 1, most_groups);
   return q.empty<float>({columns / partial_columns, groups, partial_columns}, "partial sums");
 }
 
 void bias_backward(sg::Queue& q, const Halves& grad, const Floats& partials) {
-  launch_column_sums(q, bias_backward_kernel, partials, grad.shape()[0], grad);
+  launch_column_sums(q, bias_backward_kernel, partials, grad);
 }
 
 void sum_partials(sg::Queue& q, const Floats& partials, const Floats& grads, Store store) {

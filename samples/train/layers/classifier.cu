@@ -22,9 +22,11 @@ __device__ float across_token(float value, const AcrossLanes& across_lanes) {
 
 __global__ void __launch_bounds__(1024)
     cross_entropy_kernel(sg::EarlyStart start, Bf16* logits, float* losses, const int* targets,
-                         float share, int vocabulary, int columns, bool with_gradient) {
+                         float share, unsigned tokens, int vocabulary, int columns,
+                         bool with_gradient) {
   start.wait();
   const std::size_t token = blockIdx.x * blockDim.y + threadIdx.y;
+  if (token >= tokens) return;
   Bf16* row = logits + token * columns;
   const int target = targets[token];
   const auto load = [&](int first) {
@@ -69,7 +71,8 @@ void cross_entropy(sg::Queue& q, const Halves& logits, const Targets& targets, b
   const std::int64_t columns = logits.shape()[1];
   const dim3 block = columns <= 4096 ? dim3{warp_threads, 8} : dim3{1024, 1};
   q.launch(cross_entropy_kernel, blocks_for(targets.ids.size(), block.y), block, logits,
-           targets.losses, targets.ids, targets.share, targets.vocabulary, columns, with_gradient);
+           targets.losses, targets.ids, targets.share, targets.ids.size(), targets.vocabulary,
+           columns, with_gradient);
 }
 
 }  // namespace train

@@ -11,6 +11,7 @@ namespace train {
 
 inline constexpr int warp_threads = 32;
 inline constexpr unsigned whole_warp = ~0U;
+inline constexpr float log2_e = 1.44269504F;
 
 inline void check(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error{cudaGetErrorString(status)};

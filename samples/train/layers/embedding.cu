@@ -11,9 +11,11 @@ const dim3 block_shape{warp_threads, warps};
 __device__ int own_column() { return blockIdx.y * partial_columns + threadIdx.x * 4; }
 
 __global__ void embed_kernel(sg::EarlyStart start, float* out, const int* ids, const float* tokens,
-                             const float* positions, int context, int width, Dropout dropout) {
+                             const float* positions, unsigned rows, int context, int width,
+                             Dropout dropout) {
   start.wait();
   const std::size_t row = blockIdx.x * warps + threadIdx.y;
+  if (row >= rows || own_column() >= width) return;
   Four sum = Four::load(tokens + static_cast<std::size_t>(ids[row]) * width + own_column());
   sum += Four::load(positions + row % context * width + own_column());
   DropoutMask{dropout}.apply(sum, row * width + own_column());
@@ -31,17 +33,20 @@ __device__ void add_to(float* to, Four sum) {
 /// Adds each run of equal ids to its row. What goes on from the stretch before is left in `rests`.
 __global__ void token_grads_kernel(sg::EarlyStart start, float* token_grads, float* rests,
                                    const float* grad, const int* sorted_ids, const int* rows,
-                                   int width, Dropout dropout) {
+                                   unsigned tokens, int width, Dropout dropout) {
   start.wait();
   const std::size_t own = blockIdx.x * blockDim.y + threadIdx.y;
   const std::size_t first = own * stretch;
+  if (first >= tokens || own_column() >= width) return;
   const DropoutMask mask{dropout};
   int ids[stretch];
   Four parts[stretch];
 #pragma unroll
   for (int i = 0; i < stretch; ++i) {
-    const std::size_t at = static_cast<std::size_t>(rows[first + i]) * width + own_column();
-    ids[i] = sorted_ids[first + i];
+    // Past the end, the last token repeats. Its gradient counts once.
+    const std::size_t place = min(first + i, std::size_t{tokens} - 1);
+    const std::size_t at = static_cast<std::size_t>(rows[place]) * width + own_column();
+    ids[i] = sorted_ids[place];
     parts[i] = Four::load(grad + at);
     mask.apply(parts[i], at);
   }
@@ -49,7 +54,7 @@ __global__ void token_grads_kernel(sg::EarlyStart start, float* token_grads, flo
   Four sum;
 #pragma unroll
   for (int i = 0; i < stretch; ++i) {
-    sum += parts[i];
+    if (first + i < tokens) sum += parts[i];
     if (i + 1 < stretch && ids[i + 1] == ids[i]) continue;
     if (ids[i] == id_before) {
       sum.store(rests + own * width + own_column());
@@ -72,11 +77,12 @@ __global__ void token_rests_kernel(sg::EarlyStart start, float* token_grads, con
   };
   if (!goes_on_in(own) || goes_on_in(own - 1)) return;
   Four sum;
-  for (std::size_t other = own + threadIdx.y; goes_on_in(other); other += warps) {
+  const bool is_inside = own_column() < width;
+  for (std::size_t other = own + threadIdx.y; is_inside && goes_on_in(other); other += warps) {
     sum += Four::load(rests + other * width + own_column());
   }
   sum = sum_rows<warps>(sum);
-  if (threadIdx.y == 0)
+  if (threadIdx.y == 0 && is_inside)
     add_to(token_grads + static_cast<std::size_t>(id) * width + own_column(), sum);
 }
 
@@ -110,6 +116,7 @@ __global__ void __launch_bounds__(scanning_warps* warp_threads)
       count += __popc(lanes);
     }
     __syncwarp();
+    if (own_column() >= width) count = 0;
     for (int done = 0; done < count; done += in_flight) {
       const auto at = [&](int i) { return std::size_t{list[done + i]} * width + own_column(); };
       Four parts[in_flight];
@@ -126,7 +133,8 @@ __global__ void __launch_bounds__(scanning_warps* warp_threads)
     __syncwarp();
   }
   sum = sum_rows<scanning_warps>(sum);
-  if (threadIdx.y == 0) add_to(token_grads + blockIdx.x * width + own_column(), sum);
+  if (threadIdx.y != 0 || own_column() >= width) return;
+  add_to(token_grads + blockIdx.x * width + own_column(), sum);
 }
 
 __global__ void position_grads_kernel(sg::EarlyStart start, float* position_grads,
@@ -134,16 +142,17 @@ __global__ void position_grads_kernel(sg::EarlyStart start, float* position_grad
                                       Store store) {
   start.wait();
   const DropoutMask mask{dropout};
+  const bool is_inside = own_column() < width;
   Four sum;
 #pragma unroll 4
-  for (std::size_t sequence = threadIdx.y; sequence < batch; sequence += warps) {
+  for (std::size_t sequence = threadIdx.y; sequence < (is_inside ? batch : 0); sequence += warps) {
     const std::size_t at = (sequence * gridDim.x + blockIdx.x) * width + own_column();
     Four part = Four::load(grad + at);
     mask.apply(part, at);
     sum += part;
   }
   sum = sum_rows<warps>(sum);
-  if (threadIdx.y != 0) return;
+  if (threadIdx.y != 0 || !is_inside) return;
   float* to = position_grads + blockIdx.x * width + own_column();
   store == Store::add ? add_to(to, sum) : sum.store(to);
 }
@@ -158,8 +167,8 @@ Floats embed(sg::Queue& q, const Ids& ids, const Floats& tokens, const Floats& p
              const Dropout& dropout) {
   const std::int64_t width = tokens.shape()[1];
   auto out = q.empty<float>({ids.size(), width}, "residual");
-  q.launch(embed_kernel, grid_shape(ids.size() / warps, width), block_shape, out, ids, tokens,
-           positions, positions.shape()[0], width, dropout);
+  q.launch(embed_kernel, grid_shape(blocks_for(ids.size(), warps), width), block_shape, out, ids,
+           tokens, positions, ids.size(), positions.shape()[0], width, dropout);
   return out;
 }
 
@@ -181,12 +190,13 @@ void embed_backward(sg::Queue& q, const sg::Sorted<int>& arranged, const Floats&
              dropout);
     return;
   }
-  constexpr unsigned stretches = 4;  // To a block. A context has a multiple of 64 tokens.
-  const auto rests = q.empty<float>({tokens / stretch, width}, "token gradient rests");
-  q.launch(token_grads_kernel, grid_shape(tokens / stretch / stretches, width),
-           dim3{warp_threads, stretches}, token_grads, rests, grad, arranged.values,
-           arranged.indices, width, dropout);
-  q.launch(token_rests_kernel, grid_shape(tokens / stretch, width), block_shape, token_grads, rests,
+  constexpr unsigned to_a_block = 4;
+  const unsigned stretches = blocks_for(tokens, stretch);
+  const auto rests = q.empty<float>({stretches, width}, "token gradient rests");
+  q.launch(token_grads_kernel, grid_shape(blocks_for(stretches, to_a_block), width),
+           dim3{warp_threads, to_a_block}, token_grads, rests, grad, arranged.values,
+           arranged.indices, tokens, width, dropout);
+  q.launch(token_rests_kernel, grid_shape(stretches, width), block_shape, token_grads, rests,
            arranged.values, width);
 }
 

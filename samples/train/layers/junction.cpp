@@ -25,10 +25,12 @@ Crossing cross(sg::Queue& q, Linear& linear, const Junction& junction, const Hal
                const Floats& residual) {
   if (narrow::takes(junction, residual.shape()[0])) return narrow::cross(q, junction, in, residual);
 
-  const auto& [closing, dropout, gain, bias, opening, has_gelu] = junction;
+  const auto& [closing, dropout, gain, bias, opening, has_gelu, sum_branch, sum_opening_grad] =
+      junction;
   const Sweeps sweeps = sweeps_after(in && !has_gelu);
   Halves branch =
       in ? linear.forward(q, in, closing.weight, closing.bias, sweeps.product) : Halves{};
+  if (in && sum_branch) sum_branch(q, branch);
   Crossing result{
       add_and_norm(q, residual, std::exchange(branch, {}), dropout, gain, bias, sweeps.norm), {}};
   if (has_gelu) {
@@ -57,7 +59,8 @@ Halves cross_backward(sg::Queue& q, Linear& linear, const Junction& junction, Ha
     return grads.in;
   }
 
-  const bool goes_in_pair = opening && closing && hopper::pairs_well(q, opening, closing);
+  const bool goes_in_pair =
+      opening && closing && hopper::pairs_well(q, opening, closing, grad.shape()[0]);
   if (!goes_in_pair) {
     if (opening) linear.weight_grad(q, of_opening, to.store);
     of_opening = {};
@@ -65,6 +68,7 @@ Halves cross_backward(sg::Queue& q, Linear& linear, const Junction& junction, Ha
   const Sweeps sweeps = sweeps_after(junction.has_gelu);
   if (opening) {
     grad = linear.input_grad(q, grad, opening, sweeps.product);
+    if (junction.sum_opening_grad) junction.sum_opening_grad(q, grad);
   } else {
     saved.out = {};  // The classifier has overwritten it.
   }

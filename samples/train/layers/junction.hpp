@@ -3,6 +3,7 @@
 // GPT is a row of junctions, with attention or a GELU between each two.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "layers/layers.hpp"
@@ -14,6 +15,9 @@ struct LinearWeights {
   Halves bias;
 };
 
+/// Adds up a product of which each tensor-parallel rank has a part, in place.
+using SumParts = std::function<void(sg::Queue&, const Halves&)>;
+
 struct Junction {
   LinearWeights closing;  ///< Empty for the first junction.
   Dropout dropout;        ///< Of the branch that it closes.
@@ -21,6 +25,10 @@ struct Junction {
   Floats bias;
   LinearWeights opening;  ///< For the last junction: the classifier's weight, or nothing.
   bool has_gelu = false;  ///< After the opening layer.
+  /// Set for a layer that is split among ranks: the closing one by its inputs, and the opening one
+  /// by its outputs.
+  SumParts sum_branch{};
+  SumParts sum_opening_grad{};
 };
 
 struct Crossing {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include <stepgraph/stepgraph.hpp>
 
@@ -40,7 +41,7 @@ enum class Store { replace, add };
 // The gradient of a bias or a gain is a sum over all tokens, and floating-point atomics would make
 // it depend on timing. So each block of a kernel writes the sum of its own tokens to a tensor
 // `[columns / 128, groups, 128]`, and at the end of the backward pass one kernel adds up the
-// groups, for all vectors at once.
+// groups, for all vectors at once. A vector is padded to 128s, and the sums of its padding are 0.
 inline constexpr int partial_columns = 128;
 inline constexpr int most_groups = 256;
 
@@ -117,10 +118,18 @@ struct OptimizerState {
   Floats variance;
   sg::Tensor<std::int64_t> updates;  ///< Those applied so far, for the bias correction.
 };
-/// Clips the gradients by their norm, and updates every weight. The first `undecayed` do not decay.
+struct Squares {
+  Floats parts;  ///< Their sum is the square of the gradients' norm.
+  sg::Tensor<std::int64_t> earlier_updates;
+};
+Squares sum_squares(sg::Queue& q, const std::vector<Floats>& grads,
+                    const sg::Tensor<std::int64_t>& updates);
+/// Clips the gradients by the norm, and updates every weight. The first `undecayed` do not decay.
 /// If the norm is not finite, nothing changes. `reported_norm` gets it, unless that is empty.
-void adamw(sg::Queue& q, const OptimizerState& state, std::int64_t undecayed, const Recipe& recipe,
-           const Floats& rate, const Floats& reported_norm);
+/// Calls with the same `squares` count as one update.
+void adamw(sg::Queue& q, const OptimizerState& state, std::int64_t undecayed,
+           const Squares& squares, const Recipe& recipe, const Floats& rate,
+           const Floats& reported_norm);
 /// Adds `value` to the first of `grads`.
 void spoil(sg::Queue& q, const Floats& grads, const Floats& value);
 

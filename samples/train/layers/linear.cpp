@@ -153,7 +153,7 @@ Linear::~Linear() = default;
 
 Halves Linear::forward(sg::Queue& q, const Halves& in, const Halves& weight, const Halves& bias,
                        Sweep sweep) {
-  if (hopper::takes(q, in.shape()[0], weight.shape()[0]))
+  if (hopper::takes(q, in.shape()[0], weight.shape()[0], in.shape()[1]))
     return hopper::forward(q, in, weight, bias, sweep);
   auto out = q.empty<Bf16>({in.shape()[0], weight.shape()[0]}, "product");
   products_->multiply(q, out, {in}, {weight, true}, bias, Store::replace);
@@ -170,7 +170,7 @@ Activated Linear::forward_with_gelu(sg::Queue& q, const Halves& in, const Halves
 
 Halves Linear::input_grad(sg::Queue& q, const Halves& grad, const Halves& weight, Sweep sweep) {
   if (weight.shape()[0] <= deepest_own_product &&
-      hopper::takes(q, grad.shape()[0], weight.shape()[1]))
+      hopper::takes(q, grad.shape()[0], weight.shape()[1], grad.shape()[1]))
     return hopper::input_grad(q, grad, weight, sweep);
   auto result = q.empty<Bf16>({grad.shape()[0], weight.shape()[1]}, "input gradient");
   products_->multiply(q, result, {grad}, {weight}, {}, Store::replace);

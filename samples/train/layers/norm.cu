@@ -1,9 +1,8 @@
 // The residual addition and the layer norm after it, as one kernel. Memory sets its speed, so it
 // tells the L2 cache what to keep and what to drop.
-#include <stdexcept>
-
 #include "layers/cache.cuh"
 #include "layers/norm.cuh"
+#include "layers/wide_norm.hpp"
 
 namespace train {
 namespace {
@@ -120,12 +119,16 @@ __global__ void __launch_bounds__(warp_threads* warps)
   }
 }
 
+/// Whether a warp takes a token, as the kernels here do.
+bool suits_warps(const Floats& residual) {
+  const std::int64_t width = residual.shape()[1];
+  return (width == 128 || width == 384 || width == 768) && residual.shape()[0] % warps == 0;
+}
+
 template <class Kernel>
 Kernel for_width(std::int64_t width, Kernel of_128, Kernel of_384, Kernel of_768) {
   if (width == 128) return of_128;
-  if (width == 384) return of_384;
-  if (width == 768) return of_768;
-  throw std::invalid_argument{"the layer norm takes a width of 128, 384 or 768"};
+  return width == 384 ? of_384 : of_768;
 }
 
 }  // namespace
@@ -136,6 +139,10 @@ Normed add_and_norm(sg::Queue& q, const Floats& residual, const Halves& branch,
   const Floats sum = branch ? q.empty<float>(residual.shape(), "residual") : Floats{};
   Normed result{branch ? sum : residual, q.empty<Bf16>(residual.shape(), "normed"),
                 q.empty<float>({rows, 2}, "norm stats")};
+  if (!suits_warps(residual)) {
+    wide::add_and_norm(q, sum, result, residual, branch, dropout, gain, bias);
+    return result;
+  }
   q.launch(for_width(gain.size(), norm_kernel<1>, norm_kernel<3>, norm_kernel<6>),
            blocks_for(rows, warps), block_shape, sum, result.out, result.stats, residual, branch,
            gain, bias, dropout, sweep);
@@ -148,6 +155,11 @@ Halves add_and_norm_backward(sg::Queue& q, const Halves& grad, const Normed& sav
                              Sweep sweep) {
   Halves branch_grad;
   if (partials.branch_bias) branch_grad = q.empty<Bf16>(grad.shape(), "branch gradient");
+  if (!suits_warps(residual_grad)) {
+    wide::add_and_norm_backward(q, branch_grad, grad, saved, dropout, gain, residual_grad, store,
+                                partials);
+    return branch_grad;
+  }
   q.launch(for_width(gain.size(), norm_backward_kernel<1>, norm_backward_kernel<3>,
                      norm_backward_kernel<6>),
            static_cast<unsigned>(partials.gain.shape()[1]), block_shape, residual_grad, branch_grad,

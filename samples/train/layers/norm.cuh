@@ -6,6 +6,7 @@
 namespace train {
 
 using Four = Pack<4>;
+inline constexpr float norm_epsilon = 1e-5F;
 
 __device__ inline int column_of(int chunk) { return chunk * partial_columns + threadIdx.x * 4; }
 
@@ -13,7 +14,6 @@ __device__ inline int column_of(int chunk) { return chunk * partial_columns + th
 template <int Chunks>
 __device__ Pack<2> standardise(Four (&x)[Chunks]) {
   constexpr int width = Chunks * partial_columns;
-  constexpr float epsilon = 1e-5F;
   float sum = 0;
   for (int c = 0; c < Chunks; ++c) sum += x[c][0] + x[c][1] + x[c][2] + x[c][3];
   const float mean = lane_sum(sum) / width;
@@ -21,7 +21,7 @@ __device__ Pack<2> standardise(Four (&x)[Chunks]) {
   for (int c = 0; c < Chunks; ++c) {
     for (int i = 0; i < 4; ++i) squares += (x[c][i] - mean) * (x[c][i] - mean);
   }
-  const float scale = rsqrtf(lane_sum(squares) / width + epsilon);
+  const float scale = rsqrtf(lane_sum(squares) / width + norm_epsilon);
   for (int c = 0; c < Chunks; ++c) {
     for (int i = 0; i < 4; ++i) x[c][i] = (x[c][i] - mean) * scale;
   }

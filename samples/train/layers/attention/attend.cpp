@@ -12,12 +12,20 @@ void backward_in_groups(sg::Queue& q, attention::Backward tensors, int tokens_pe
                         const Run& backward) {
   const Floats wanted = tensors.bias_partials;
   const std::int64_t needed = tensors.qkv.shape()[0] / tokens_per_group;
-  if (!wanted || wanted.shape()[1] >= needed) return backward(tensors);
+  const auto run = [&] {
+    // The kernels write only the columns that exist.
+    const Floats& partials = tensors.bias_partials;
+    if (partials && tensors.qkv.shape()[1] % partial_columns != 0) {
+      sg::fill(q, partials[partials.shape()[0] - 1], 0);
+    }
+    backward(tensors);
+  };
+  if (!wanted || wanted.shape()[1] >= needed) return run();
   const std::int64_t chunks = wanted.shape()[0];
   const std::int64_t groups = wanted.shape()[1];
   const std::int64_t each = (needed + groups - 1) / groups;
   tensors.bias_partials = q.empty<float>({chunks, groups * each, partial_columns}, "bias sums");
-  backward(tensors);
+  run();
   sum_partials(q, tensors.bias_partials.reshape({chunks * groups, each, partial_columns}), wanted,
                Store::replace);
 }

@@ -1,28 +1,28 @@
 // Softmax is computed online: each query keeps its largest score so far, and rescales its sums
 // when that grows.
 #include "layers/attention/paths.hpp"
-#include "layers/attention/tiles.cuh"
+#include "layers/attention/portable.cuh"
 
 namespace train::attention::portable {
 namespace {
 
 template <int D>
 __global__ void __launch_bounds__(threads)
-    attend_kernel(sg::EarlyStart start, Bf16* out, float* log_sums, const Bf16* qkv,
+    attend_kernel(sg::EarlyStart start, Extent head, Bf16* out, float* log_sums, const Bf16* qkv,
                   Dropout dropout) {
   start.wait();
-  using H = Head<D>;
-  __shared__ Tile<D> own;
-  __shared__ Tile<D> keys[2];
-  __shared__ Tile<D> values[2];
+  const float scale2 = head.scale() * log2_e;
+  Tile<D>& own = Tiles<D>::shared().own;
+  Tile<D>* keys = Tiles<D>::shared().first;
+  Tile<D>* values = Tiles<D>::shared().second;
   const int tile = gridDim.z - 1 - blockIdx.z;
   const auto fetch = [&](int other) {
-    H::load(keys[other % 2], qkv, other, 3, 1);
-    H::load(values[other % 2], qkv, other, 3, 2);
+    head.load(keys[other % 2], qkv, other, 3, 1);
+    head.load(values[other % 2], qkv, other, 3, 2);
   };
-  H::load(own, qkv, tile, 3, 0);
+  head.load(own, qkv, tile, 3, 0);
   fetch(0);
-  const DropoutMask mask{dropout, H::number()};
+  const DropoutMask mask{dropout, head_number()};
   finish_loads();
   const Operand<D> queries = own_rows(own);
 
@@ -42,36 +42,37 @@ __global__ void __launch_bounds__(threads)
     float shrink[2];
     for (int half = 0; half < 2; ++half) {
       new_top[half] = lane_max<4>(new_top[half]);
-      shrink[half] = fast_exp2((top[half] - new_top[half]) * H::scale2());
+      shrink[half] = fast_exp2((top[half] - new_top[half]) * scale2);
       top[half] = new_top[half];
       sum[half] *= shrink[half];
     }
     Sums<D>::each([&](int j, int e, int half, int) { mixed.values[j][e] *= shrink[half]; });
     Scores::each([&](int j, int e, int half, int) {
-      scores.values[j][e] = fast_exp2(scores.values[j][e] * H::scale2() - top[half] * H::scale2());
+      scores.values[j][e] = fast_exp2(scores.values[j][e] * scale2 - top[half] * scale2);
       sum[half] += scores.values[j][e];
     });
-    drop(scores, mask, tile, other);
+    head.drop(scores, mask, tile, other);
     add_product(mixed, scores, values[other % 2]);
   }
 
   for (int half = 0; half < 2; ++half) {
     sum[half] = lane_sum<4>(sum[half]);
-    if (lane() % 4 == 0) {
-      log_sums[H::stats_at(tile) + own_row(half)] = top[half] * H::scale2() + log2f(sum[half]);
+    if (lane() % 4 == 0 && head.has(tile, own_row(half))) {
+      log_sums[head.stats_at(tile) + own_row(half)] = top[half] * scale2 + log2f(sum[half]);
     }
     sum[half] = 1 / sum[half];
   }
   Sums<D>::each([&](int j, int e, int half, int) { mixed.values[j][e] *= sum[half]; });
-  H::store(out, tile, 1, 0, mixed, own);
+  head.store(out, tile, 1, 0, mixed, own);
 }
 
 }  // namespace
 
 void forward(sg::Queue& q, const Config& config, const Attended& result, const Halves& qkv,
              const Dropout& dropout) {
-  q.launch(for_head_size(config, attend_kernel<32>, attend_kernel<64>),
-           grid_for(config, qkv.shape()[0]), threads, result.out, result.log_sums, qkv, dropout);
+  launch(
+      q, config, qkv.shape()[0], [](auto size) { return attend_kernel<size.value>; }, result.out,
+      result.log_sums, qkv, dropout);
 }
 
 }  // namespace train::attention::portable

@@ -5,8 +5,6 @@
 
 #include <cuda_pipeline.h>
 
-#include <stdexcept>
-
 #include "layers/common.cuh"
 
 namespace train::attention {
@@ -48,57 +46,16 @@ __device__ inline int warp_row() { return threadIdx.x / warp_threads * 16; }
 /// A lane has sums in two rows of the block's tile, which it shares with three other lanes.
 __device__ inline int own_row(int half) { return warp_row() + lane() / 4 + half * 8; }
 
-/// Where this block's head lies. The grid is (heads, sequences, tiles), so the tiles with the most
-/// work can start first.
+/// In a grid that goes along the heads in x, and along the sequences in y.
+__device__ inline unsigned head_number() { return blockIdx.y * gridDim.x + blockIdx.x; }
+
+/// For kernels that take one size of head.
 template <int D>
 struct Head {
   static __device__ int width() { return gridDim.x * D; }
-  static __device__ int context() { return gridDim.z * tile_rows; }
-  static __device__ unsigned number() { return blockIdx.y * gridDim.x + blockIdx.x; }
   static __device__ float scale() { return rsqrtf(D); }
   /// For use with exp2.
-  static __device__ float scale2() { return scale() * 1.44269504F; }
-
-  /// The start of a tile in a tensor with `parts` widths to a row, such as the 3 of qkv.
-  static __device__ std::size_t at(int tile, int parts, int part = 0) {
-    const std::size_t token = std::size_t{blockIdx.y} * context() + tile * tile_rows;
-    return (token * parts + part) * width() + blockIdx.x * D;
-  }
-  /// The start of a tile in a tensor with one float for each query.
-  static __device__ std::size_t stats_at(int tile) {
-    return std::size_t{number()} * context() + tile * tile_rows;
-  }
-
-  /// Starts to copy a tile. `finish_loads` waits for it.
-  static __device__ void load(Tile<D>& to, const Bf16* from, int tile, int parts, int part = 0) {
-    from += at(tile, parts, part);
-#pragma unroll
-    for (int pass = 0; pass < tile_rows * D / 8 / threads; ++pass) {
-      const int row = (pass * threads + threadIdx.x) / (D / 8);
-      const int column = threadIdx.x % (D / 8) * 8;
-      __pipeline_memcpy_async(&to.rows[row][column], from + row * parts * width() + column, 16);
-    }
-  }
-
-  /// Goes through this warp's rows of `staging`, so that the stores are 16 bytes wide.
-  static __device__ void store(Bf16* to, int tile, int parts, int part, const Sums<D>& sums,
-                               Tile<D>& staging) {
-    Sums<D>::each([&](int j, int e, int half, int column) {
-      if (e % 2 != 0) return;
-      *reinterpret_cast<unsigned*>(&staging.rows[own_row(half)][column]) =
-          bf16_pair(sums.values[j][e], sums.values[j][e + 1]);
-    });
-    __syncwarp();
-    to += at(tile, parts, part);
-#pragma unroll
-    for (int pass = 0; pass < 16 * D / 8 / warp_threads; ++pass) {
-      const int row = warp_row() + (pass * warp_threads + lane()) / (D / 8);
-      const int column = lane() % (D / 8) * 8;
-      *reinterpret_cast<uint4*>(to + row * parts * width() + column) =
-          *reinterpret_cast<const uint4*>(&staging.rows[row][column]);
-    }
-    __syncwarp();
-  }
+  static __device__ float scale2() { return scale() * log2_e; }
 };
 
 /// Afterwards every load has landed, and every warp is done with what it read before.
@@ -208,29 +165,6 @@ __device__ inline void hide_future(Scores& scores) {
   Scores::each([&](int j, int e, int half, int column) {
     if (column > own_row(half)) scores.values[j][e] = -INFINITY;
   });
-}
-
-/// With queries in rows. Element `query * context + key` of the mask belongs to each score.
-__device__ inline void drop(Scores& scores, const DropoutMask& mask, int query_tile, int key_tile) {
-  if (!mask.is_on()) return;
-  Scores::each([&](int j, int e, int half, int column) {
-    const unsigned query = query_tile * tile_rows + own_row(half);
-    scores.values[j][e] *= mask.factor((query * gridDim.z + key_tile) * tile_rows + column);
-  });
-}
-
-inline dim3 grid_for(const Config& config, std::int64_t tokens) {
-  return {static_cast<unsigned>(config.heads), static_cast<unsigned>(tokens / config.context),
-          static_cast<unsigned>(config.context / tile_rows)};
-}
-
-template <class Kernel>
-Kernel for_head_size(const Config& config, Kernel of_32, Kernel of_64) {
-  const int size = config.width / config.heads;
-  if ((size != 32 && size != 64) || config.context % tile_rows != 0) {
-    throw std::invalid_argument{"attention takes heads of 32 or 64, and a context in 64s"};
-  }
-  return size == 32 ? of_32 : of_64;
 }
 
 }  // namespace train::attention

@@ -11,7 +11,6 @@ namespace {
 
 using Four = Pack<4>;
 constexpr int warps = 8;
-constexpr float log2_e = 1.44269504F;
 const dim3 block_shape{warp_threads, warps};
 
 /// bf16 has fp32's range. With the target's term at e^-30, a sum below e^50 is a loss below 80, and

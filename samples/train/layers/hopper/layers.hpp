@@ -24,7 +24,7 @@ Halves input_grad(sg::Queue& q, const Halves& grad, const Halves& weight, Sweep 
 
 // weight_grads.cu
 /// Whether the gradients of two weights are faster in one launch than through cuBLASLt.
-bool pairs_well(sg::Queue& q, const Halves& first, const Halves& second);
+bool pairs_well(sg::Queue& q, const Halves& first, const Halves& second, std::int64_t tokens);
 void weight_grads(sg::Queue& q, const WeightGrad& first, const WeightGrad& second, Store store);
 
 }  // namespace train::hopper

@@ -10,6 +10,7 @@
 
 #include "layers/hopper/boxes.hpp"
 #include "layers/hopper/worker.cuh"
+#include "layers/shared_memory.hpp"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #define TRAIN_PRODUCT_KERNEL \
@@ -53,10 +54,7 @@ __device__ void run([[maybe_unused]] sg::EarlyStart start, [[maybe_unused]] cons
 
 template <class Kernel, class... Args>
 void launch_pairs(sg::Queue& q, Kernel kernel, int pairs, const Args&... args) {
-  q.call({}, {}, [&](cudaStream_t) {  // The call makes the queue's device the current one.
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
-  });
-  q.launch(kernel, 2 * pairs, threads, sg::SharedBytes{shared_bytes}, args...);
+  q.launch(kernel, 2 * pairs, threads, reserve_shared(q, kernel, shared_bytes), args...);
 }
 
 /// How a product's tiles are dealt. See `Tiling`.

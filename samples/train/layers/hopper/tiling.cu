@@ -41,8 +41,9 @@ int resident_pairs(sg::Queue& q) {
   return of_device[q.device()];
 }
 
-bool takes(sg::Queue& q, std::int64_t rows, std::int64_t columns) {
-  return rows % tile_rows == 0 && columns % pair_columns == 0 && resident_pairs(q) > 0;
+bool takes(sg::Queue& q, std::int64_t rows, std::int64_t columns, std::int64_t depth) {
+  return rows % tile_rows == 0 && columns % pair_columns == 0 && depth % tile_depth == 0 &&
+         resident_pairs(q) > 0;
 }
 
 }  // namespace train::hopper

@@ -17,7 +17,7 @@ inline constexpr int pair_columns = 2 * tile_columns;
 inline constexpr int kept_depth = 384;
 
 /// Whether the card, and the code that was compiled for it, can run a product of this shape.
-bool takes(sg::Queue& q, std::int64_t rows, std::int64_t columns);
+bool takes(sg::Queue& q, std::int64_t rows, std::int64_t columns, std::int64_t depth);
 
 /// How many clusters the card runs at once.
 int resident_pairs(sg::Queue& q);

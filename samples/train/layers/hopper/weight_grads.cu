@@ -107,8 +107,8 @@ Tiling tiling_of(const sg::AnyTensor& weight) {
 }  // namespace
 
 // Weights that need no split to fill the card are as fast through cuBLASLt.
-bool pairs_well(sg::Queue& q, const Halves& first, const Halves& second) {
-  const auto fits = [&](const Halves& w) { return takes(q, w.shape()[0], w.shape()[1]); };
+bool pairs_well(sg::Queue& q, const Halves& first, const Halves& second, std::int64_t tokens) {
+  const auto fits = [&](const Halves& w) { return takes(q, w.shape()[0], w.shape()[1], tokens); };
   return fits(first) && fits(second) &&
          tiling_of(first).pairs() + tiling_of(second).pairs() <= resident_pairs(q) / 2;
 }

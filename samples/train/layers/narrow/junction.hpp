@@ -14,7 +14,8 @@ inline constexpr int block_tokens = 16;
 inline bool takes(const Junction& junction, std::int64_t tokens) {
   const Halves& opening = junction.opening.weight;
   const bool fits = junction.opening.bias || (opening && opening.shape()[0] == width);
-  return junction.gain.size() == width && fits && tokens <= most_groups * block_tokens;
+  return junction.gain.size() == width && fits && !junction.sum_branch && tokens % 64 == 0 &&
+         tokens <= most_groups * block_tokens;
 }
 
 Crossing cross(sg::Queue& q, const Junction& junction, const Halves& in, const Floats& residual);

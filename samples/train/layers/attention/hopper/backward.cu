@@ -70,8 +70,7 @@ void backward(sg::Queue& q, const Config& config, const Backward& tensors, const
   const auto kernel =
       dropout.threshold != 0 ? hopper_grads_kernel<true> : hopper_grads_kernel<false>;
   const int blocks = std::min(heads.count * heads.tiles / span_tiles, multiprocessors(q));
-  q.launch(kernel, blocks, block_threads,
-           reserve_shared(q, reinterpret_cast<const void*>(kernel), sizeof(Shared)), qkv_grad,
+  q.launch(kernel, blocks, block_threads, reserve_shared(q, kernel, sizeof(Shared)), qkv_grad,
            bias_partials, running_sums, counters, saved.log_sums, qkv, saved.out, out_grad,
            TilesOf{qkv_grad}, TilesOf{qkv}, TilesOf{saved.out}, TilesOf{out_grad}, heads,
            BiasGroups{tensors, tokens_per_group}, dropout);

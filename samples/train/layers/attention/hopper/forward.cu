@@ -150,9 +150,8 @@ void forward(sg::Queue& q, const Config& config, const Attended& result, const H
   const auto kernel =
       dropout.threshold != 0 ? hopper_attend_kernel<true> : hopper_attend_kernel<false>;
   const dim3 grid(heads.per_batch, heads.tiles / teams, blocks_for(heads.count, heads.per_batch));
-  q.launch(kernel, grid, teams * team_threads,
-           reserve_shared(q, reinterpret_cast<const void*>(kernel), sizeof(Shared)), result.out,
-           result.log_sums, qkv, TilesOf{result.out}, TilesOf{qkv}, heads, dropout);
+  q.launch(kernel, grid, teams * team_threads, reserve_shared(q, kernel, sizeof(Shared)),
+           result.out, result.log_sums, qkv, TilesOf{result.out}, TilesOf{qkv}, heads, dropout);
 }
 
 }  // namespace train::attention::hopper

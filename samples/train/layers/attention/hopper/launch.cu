@@ -59,15 +59,6 @@ Heads::Heads(const Config& config, std::int64_t tokens)
       tiles{config.context / tile_rows},
       per_batch{static_cast<int>(blocks_for(count, blocks_for(count, most_heads_in_batch)))} {}
 
-sg::SharedBytes reserve_shared(const sg::Queue& q, const void* kernel, std::size_t bytes) {
-  const auto reserve = [&] {
-    return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                static_cast<int>(bytes));
-  };
-  on_device(q, reserve, "reserve shared memory");
-  return {bytes};
-}
-
 int multiprocessors(const sg::Queue& q) {
   int count = 0;
   check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, q.device()),

@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-#include "layers/layers.hpp"
+#include "layers/shared_memory.hpp"
 
 namespace train::attention::hopper {
 
@@ -34,9 +34,6 @@ struct Heads {
   int tiles;  ///< In each.
   int per_batch;
 };
-
-/// Allows `kernel` so much dynamic shared memory.
-sg::SharedBytes reserve_shared(const sg::Queue& q, const void* kernel, std::size_t bytes);
 
 int multiprocessors(const sg::Queue& q);
 

@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(threads, 1)
   const Band outs{out, 1};
   const float log_sum[2] = {log_sums[0], log_sums[8]};
   __syncwarp();  // Or the compiler puts off some loads until others have come.
-  const DropoutMask mask{Drops ? dropout : Dropout{}, H::number()};
+  const DropoutMask mask{Drops ? dropout : Dropout{}, head_number()};
 
   Square weights = dot_bands(queries, keys);
   Square grads = dot_bands(out_grads, values);

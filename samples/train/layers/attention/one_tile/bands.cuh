@@ -28,7 +28,7 @@ __device__ inline std::size_t band_at(int band, int parts) {
 }
 /// The same in a tensor with one float for each query.
 __device__ inline unsigned band_stats_at(int band) {
-  return H::number() * tile_rows + band * band_rows + band_row(0);
+  return head_number() * tile_rows + band * band_rows + band_row(0);
 }
 
 /// For use before the wait for the previous kernel: the address is then worked out and translated

@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(threads, 1)
   const Band keys{key_rows, 3};
   const Band values{key_rows + H::width(), 3};
   __syncwarp();  // Or the compiler puts off some loads until others have come.
-  const DropoutMask mask{Drops ? dropout : Dropout{}, H::number()};
+  const DropoutMask mask{Drops ? dropout : Dropout{}, head_number()};
 
   Square scores = dot_bands(queries, keys);
   values.share(shared_values);
