@@ -18,7 +18,7 @@ class Group;
 
 enum class Reduce { sum, mean, max, min };
 
-/// All-reduces that run beside a queue's later work, until `join()`, which the destructor also
+/// Reductions that run beside a queue's later work, until `join()`, which the destructor also
 /// calls. It keeps their tensors until then, so unlike a Fork it does not hold up memory's reuse.
 class Overlap {
  public:
@@ -27,6 +27,8 @@ class Overlap {
 
   /// Starts after the queue's work so far. Leave `tensor` alone until the join.
   void all_reduce(const AnyTensor& tensor, Reduce how = Reduce::sum);
+  /// The same for both tensors, which are as in `Communicator::reduce_scatter`.
+  void reduce_scatter(const AnyTensor& to, const AnyTensor& from, Reduce how = Reduce::sum);
   void join();
 
  private:
@@ -51,6 +53,10 @@ class Communicator {
   /// Borrows an `ncclComm_t`, on all of its ranks together. The variable must outlive this object.
   /// After a failure NCCL's communicator is aborted, and the destructor sets the variable to null.
   Communicator(Context& context, ncclComm*& borrowed, Seconds deadline = default_deadline);
+  /// A sub-group. All ranks of `parent` make one together. Each lists the group that it is in, as
+  /// ranks of `parent` in the order of their new ranks. Lists that do not fit together throw
+  /// UsageError on every rank. It has its parent's Context and deadline, and may outlive it.
+  Communicator(Communicator& parent, const std::vector<int>& members);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   /// First destroys the graphs that use it. Their steps then refuse to run.
@@ -61,12 +67,18 @@ class Communicator {
 
   /// These run in the queue's order, inside a step or outside, but not inside a branch.
   void all_reduce(Queue& queue, const AnyTensor& tensor, Reduce how = Reduce::sum);
-  /// `from` has `size()` times the elements of `to`.
+  /// `from` has `size()` times the elements of `to`, which may be this rank's slice of it.
   void reduce_scatter(Queue& queue, const AnyTensor& to, const AnyTensor& from,
                       Reduce how = Reduce::sum);
-  /// `to` has `size()` times the elements of `from`.
+  /// `to` has `size()` times the elements of `from`, which may be this rank's slice of it.
   void all_gather(Queue& queue, const AnyTensor& to, const AnyTensor& from);
   void broadcast(Queue& queue, const AnyTensor& tensor, int root = 0);
+  /// The queue waits until the other rank receives as many elements, of the same type.
+  void send(Queue& queue, const AnyTensor& tensor, int to);
+  void receive(Queue& queue, const AnyTensor& tensor, int from);
+  /// Both at once, so the ranks of a ring do not wait for each other. The tensors must not overlap.
+  void send_receive(Queue& queue, const AnyTensor& sent, int to, const AnyTensor& received,
+                    int from);
   [[nodiscard]] Overlap overlap(Queue& queue);
 
   /// On the host, outside a body: returns every rank's `bytes`, of at most 4 KiB, in order of rank.

@@ -1,12 +1,13 @@
 stepgraph_add_layer(rendezvous
-  SOURCES channel.cpp hub.cpp launcher.cpp socket.cpp
+  SOURCES channel.cpp environment.cpp hub.cpp invitation.cpp launcher.cpp rounds.cpp socket.cpp
+          split.cpp
   LIBRARIES Threads::Threads)
 if(STEPGRAPH_HOST_ONLY)
   return()
 endif()
 
 stepgraph_add_layer(ranks
-  SOURCES communicator.cpp group.cpp nccl.cpp
+  SOURCES communicator.cpp connection.cpp group.cpp nccl.cpp
   LIBRARIES stepgraph stepgraph_rendezvous)
 add_library(stepgraph::ranks ALIAS stepgraph_ranks)
 

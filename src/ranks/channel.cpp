@@ -27,13 +27,15 @@ Socket reach_hub(const std::string& host, int port, Channel::Seconds deadline) {
 Channel::Channel(const World& world, Seconds deadline, Socket listener)
     : rank_{world.rank}, size_{static_cast<std::size_t>(world.size)}, deadline_{deadline} {
   const std::string loopback = World{}.host;
-  int port = world.port;
+  sizes_[""] = size_;
   if (rank_ == 0) {
-    if (!listener) listener = Socket::listen(port, world.host == loopback);
-    port = listener.port();
+    if (!listener) listener = Socket::listen(world.port, world.host == loopback);
+    // First, because the hub may take the last descriptor.
+    socket_ = reach_hub(loopback, listener.port(), deadline);
     hub_.emplace(std::move(listener), world, deadline);
+  } else {
+    socket_ = reach_hub(world.host, world.port, deadline);
   }
-  socket_ = reach_hub(rank_ == 0 ? loopback : world.host, port, deadline);
   socket_.send({"hello", world.job, std::to_string(rank_), std::to_string(size_)});
   thread_ = std::jthread{[this](const std::stop_token& stop) { listen(stop); }};
   gather("");
@@ -49,7 +51,7 @@ void Channel::listen(const std::stop_token& stop) {
     if (::poll(&watched, 1, static_cast<int>(tick.count())) <= 0) continue;
     const std::lock_guard lock{mutex_};
     for (Message& message : socket_.receive((size_ + 1) * 2 * most_statement_bytes)) {
-      if (message[0] == "heard" && message.size() == size_ + 1) {
+      if (message[0] == "heard" && message.size() == awaited_ + 1) {
         heard_.emplace(message.begin() + 1, message.end());
       } else if (message[0] == "fail" && message.size() == 3) {
         int rank = -1;
@@ -72,10 +74,22 @@ void Channel::note_failure(const RankError& failure) {
   changed_.notify_all();
 }
 
-std::vector<std::string> Channel::gather(const std::string& statement) {
+void Channel::join(const std::string& group, int place, int size) {
+  const std::lock_guard lock{mutex_};
+  sizes_[group] = static_cast<std::size_t>(size);
+  socket_.send({"join", group, std::to_string(place), std::to_string(size)});
+}
+
+void Channel::leave(const std::string& group) {
+  const std::lock_guard lock{mutex_};
+  if (sizes_.erase(group) > 0) socket_.send({"leave", group});
+}
+
+std::vector<std::string> Channel::gather(const std::string& statement, const std::string& group) {
   std::unique_lock lock{mutex_};
   if (failure_) throw RankError{*failure_};
-  socket_.send({"say", statement.substr(0, most_statement_bytes)});
+  awaited_ = sizes_.at(group);
+  socket_.send({"say", statement.substr(0, most_statement_bytes), group});
   // The hub's own deadline comes first, and names the rank.
   const Seconds patience = deadline_ * 1.05 + 10 * tick;
   changed_.wait_for(lock, patience, [this] { return heard_ || failure_ || hub_has_left_; });

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <map>
 #include <mutex>
 
 #include "ranks/hub.hpp"
@@ -21,8 +22,14 @@ class Channel {
   Channel& operator=(const Channel&) = delete;
   ~Channel();
 
-  /// Returns every rank's statement, each cut to `most_statement_bytes`. Throws RankError.
-  std::vector<std::string> gather(const std::string& statement);
+  Seconds deadline() const { return deadline_; }
+
+  /// Takes the rank `place` in a sub-group. All of its ranks must have joined before one gathers.
+  void join(const std::string& group, int place, int size);
+  void leave(const std::string& group);
+  /// Returns the statement of every rank of `group`, each cut to `most_statement_bytes`. Throws
+  /// RankError.
+  std::vector<std::string> gather(const std::string& statement, const std::string& group = "");
 
   /// Tells every rank, this one too, that this one cannot go on.
   void fail(const std::string& reason);
@@ -42,6 +49,8 @@ class Channel {
   mutable std::mutex mutex_;
   mutable std::condition_variable changed_;
   Socket socket_;
+  std::size_t awaited_ = 0;  ///< The size of the group that gathers.
+  std::map<std::string, std::size_t> sizes_;
   std::optional<std::vector<std::string>> heard_;
   std::optional<RankError> failure_;
   std::atomic<bool> has_failed_{false};

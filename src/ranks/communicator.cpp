@@ -16,6 +16,7 @@ namespace {
 
 using detail::Group;
 using ranks::Collective;
+using ranks::Transfer;
 using Kind = Collective::Kind;
 
 /// As audits name it, such as `all_reduce(from, to, count, type, operation or root)`.
@@ -31,6 +32,24 @@ trace::Event describe(const Collective& collective) {
                                : static_cast<std::uint64_t>(how)});
 }
 
+/// Such as `send(from, count, type, rank)`.
+trace::Event describe(const Transfer& transfer) {
+  const auto words = [](const std::optional<Transfer::Leg>& given) {
+    const Transfer::Leg leg = given.value_or(Transfer::Leg{});
+    return std::array<std::uint64_t, 4>{reinterpret_cast<std::uintptr_t>(leg.data), leg.count,
+                                        static_cast<std::uint64_t>(leg.dtype),
+                                        static_cast<std::uint64_t>(leg.peer)};
+  };
+  const auto out = words(transfer.sent);
+  const auto in = words(transfer.received);
+  if (!transfer.sent) return record::describe_call("_Z7receivePvlll", {in[0], in[1], in[2], in[3]});
+  if (!transfer.received) {
+    return record::describe_call("_Z4sendPKvlll", {out[0], out[1], out[2], out[3]});
+  }
+  return record::describe_call("_Z12send_receivePKvlllPvlll",
+                               {out[0], out[1], out[2], out[3], in[0], in[1], in[2], in[3]});
+}
+
 struct Request {
   Kind kind;
   const AnyTensor& to;
@@ -41,7 +60,7 @@ struct Request {
 };
 
 void check_request(const Group& group, const Request& request) {
-  const int size = group.world().size;
+  const int size = group.size();
   const bool scatters = request.kind == Kind::reduce_scatter;
   const std::int64_t whole = (scatters ? request.from : request.to).size();
   const std::int64_t part = (scatters ? request.to : request.from).size();
@@ -57,7 +76,50 @@ void check_request(const Group& group, const Request& request) {
   }
 }
 
-void check_place(const Group& group, const Queue& queue, const detail::BodyRun* body) {
+bool share_memory(const void* one, std::size_t one_bytes, const void* other,
+                  std::size_t other_bytes) {
+  const auto first = reinterpret_cast<std::uintptr_t>(one);
+  const auto second = reinterpret_cast<std::uintptr_t>(other);
+  return first < second + other_bytes && second < first + one_bytes;
+}
+
+void check_in_place(const Group& group, const Collective& collective) {
+  const bool scatters = collective.kind == Kind::reduce_scatter;
+  if (!scatters && collective.kind != Kind::all_gather) return;
+  const std::size_t bytes = collective.count * size_of(collective.dtype);
+  const auto* whole = static_cast<const std::byte*>(scatters ? collective.from : collective.to);
+  const void* part = scatters ? collective.to : collective.from;
+  if (part == whole + group.rank() * bytes) return;
+  if (!share_memory(whole, bytes * group.size(), part, bytes)) return;
+  throw UsageError{fmt::format(
+      "a collective's part may lie inside the whole only as this rank's slice, from element {}",
+      group.rank() * collective.count)};
+}
+
+void check_transfer(const Group& group, const Transfer& transfer) {
+  const auto& [sent, received] = transfer;
+  int own_legs = 0;
+  for (const auto& leg : {sent, received}) {
+    if (!leg) continue;
+    if (leg->peer < 0 || leg->peer >= group.size()) {
+      throw UsageError{fmt::format("a group of {} has no rank {}", group.size(), leg->peer)};
+    }
+    own_legs += leg->peer == group.rank() ? 1 : 0;
+  }
+  if (own_legs == 1) {
+    throw UsageError{"a rank can send to itself only in a send_receive that also receives it"};
+  }
+  if (!sent || !received) return;
+  if (own_legs == 2 && (sent->count != received->count || sent->dtype != received->dtype)) {
+    throw UsageError{"a rank that sends to itself must receive the same count and element type"};
+  }
+  if (share_memory(sent->data, sent->bytes(), received->data, received->bytes())) {
+    throw UsageError{"the tensors of a send_receive must not overlap"};
+  }
+}
+
+void check_place(const Group& group, const Queue& queue) {
+  const detail::BodyRun* body = detail::BodyRun::here().body;
   if (queue.device() != group.device().ordinal() ||
       (body != nullptr && &body->device() != &group.device())) {
     throw UsageError{"a Communicator works only with the Context for which it was made"};
@@ -68,34 +130,62 @@ void check_place(const Group& group, const Queue& queue, const detail::BodyRun* 
   }
 }
 
+template <class Work>
+void submit(const std::shared_ptr<Group>& group, const Work& work, cudaStream_t stream) {
+  detail::BodyRun* body = detail::BodyRun::here().body;
+  const auto enqueue = [&] { group->enqueue(work, stream); };
+  if (body == nullptr) return enqueue();
+  const record::Mute mute;
+  body->run_collective(group, stream, describe(work), enqueue);
+}
+
 void issue(const std::shared_ptr<Group>& group, Queue& queue, const Request& request) {
   if (!request.to || !request.from) throw UsageError{"a collective's tensor has no memory"};
   check_request(*group, request);
   QueueInternals::call(queue, {request.from}, {request.to}, [&](cudaStream_t stream) {
-    detail::BodyRun* body = detail::BodyRun::here().body;
-    check_place(*group, queue, body);
+    check_place(*group, queue);
     const auto count = static_cast<std::size_t>(std::min(request.from.size(), request.to.size()));
     const Collective collective{request.kind,       request.from.data(), request.to.data(), count,
                                 request.to.dtype(), request.how,         request.root};
+    check_in_place(*group, collective);
     if (request.overlaps) {
       cuda::order_after(group->side().stream.get(), stream, group->side().event);
       stream = group->side().stream.get();
     }
-    const auto enqueue = [&] { group->enqueue(collective, stream); };
-    if (body == nullptr) return enqueue();
-    const record::Mute mute;
-    body->run_collective(group, stream, describe(collective), enqueue);
+    submit(group, collective, stream);
   });
 }
 
-std::shared_ptr<Group> make_group(Context& context, const World& world, Seconds deadline) {
-  if (!(deadline.count() > 0)) throw UsageError{"a deadline must be more than 0 s"};
-  if (world.rank < 0 || world.rank >= world.size) {
-    throw UsageError{fmt::format("a world of {} has no rank {}", world.size, world.rank)};
+/// A null tensor is a leg that is left out.
+void transfer(const std::shared_ptr<Group>& group, Queue& queue, const AnyTensor* sent, int to,
+              const AnyTensor* received, int from) {
+  if ((sent != nullptr && !*sent) || (received != nullptr && !*received)) {
+    throw UsageError{"a tensor to send or receive has no memory"};
   }
-  auto group = std::make_shared<Group>(ContextInternals::device(context), world);
+  const auto leg = [](const AnyTensor* tensor, int peer) -> std::optional<Transfer::Leg> {
+    if (tensor == nullptr) return std::nullopt;
+    return Transfer::Leg{tensor->data(), static_cast<std::size_t>(tensor->size()), tensor->dtype(),
+                         peer};
+  };
+  const auto work = [&](cudaStream_t stream) {
+    check_place(*group, queue);
+    const Transfer both{leg(sent, to), leg(received, from)};
+    check_transfer(*group, both);
+    submit(group, both, stream);
+  };
+  if (sent == nullptr) return QueueInternals::call(queue, {}, {*received}, work);
+  if (received == nullptr) return QueueInternals::call(queue, {*sent}, {}, work);
+  QueueInternals::call(queue, {*sent}, {*received}, work);
+}
+
+std::shared_ptr<Group> make_group(std::shared_ptr<detail::Device> device) {
+  auto group = std::make_shared<Group>(std::move(device));
   group->device().waiter().add(group);
   return group;
+}
+
+void check_deadline(Seconds deadline) {
+  if (!(deadline.count() > 0)) throw UsageError{"a deadline must be more than 0 s"};
 }
 
 }  // namespace
@@ -105,31 +195,33 @@ int World::device() const { return ranks::choose_device(*this, cuda::device_coun
 Communicator::Communicator(Context& context, const World& world, Seconds deadline)
     : exceptions_{std::uncaught_exceptions()} {
   const detail::HostCall scope{*ContextInternals::device(context), "making a Communicator"};
-  group_ = make_group(context, world, deadline);
-  group_->connect(deadline);
+  check_deadline(deadline);
+  group_ = make_group(ContextInternals::device(context));
+  group_->connect(world, deadline);
 }
 
 Communicator::Communicator(Context& context, ncclComm*& borrowed, Seconds deadline)
     : exceptions_{std::uncaught_exceptions()} {
   const detail::HostCall scope{*ContextInternals::device(context), "making a Communicator"};
   if (borrowed == nullptr) throw UsageError{"the borrowed NCCL communicator is null"};
-  const auto [rank, size, device] = ranks::nccl::place_of(borrowed);
-  if (device != context.device()) {
-    throw UsageError{
-        fmt::format("the borrowed communicator is of GPU {}, not {}", device, context.device())};
-  }
-  World world;
-  world.rank = rank;
-  world.size = size;
-  group_ = make_group(context, world, deadline);
+  check_deadline(deadline);
+  group_ = make_group(ContextInternals::device(context));
   group_->borrow(borrowed, deadline);
+}
+
+Communicator::Communicator(Communicator& parent, const std::vector<int>& members)
+    : exceptions_{std::uncaught_exceptions()} {
+  detail::Device& device = parent.group_->device();
+  const detail::HostCall scope{device, "making a Communicator"};
+  group_ = make_group(device.shared_from_this());
+  group_->split_from(*parent.group_, members);
 }
 
 Communicator::~Communicator() { group_->close(std::uncaught_exceptions() > exceptions_); }
 
-int Communicator::rank() const { return group_->world().rank; }
+int Communicator::rank() const { return group_->rank(); }
 
-int Communicator::size() const { return group_->world().size; }
+int Communicator::size() const { return group_->size(); }
 
 void Communicator::all_reduce(Queue& queue, const AnyTensor& tensor, Reduce how) {
   issue(group_, queue, {Kind::all_reduce, tensor, tensor, how});
@@ -148,6 +240,19 @@ void Communicator::broadcast(Queue& queue, const AnyTensor& tensor, int root) {
   issue(group_, queue, {.kind = Kind::broadcast, .to = tensor, .from = tensor, .root = root});
 }
 
+void Communicator::send(Queue& queue, const AnyTensor& tensor, int to) {
+  transfer(group_, queue, &tensor, to, nullptr, 0);
+}
+
+void Communicator::receive(Queue& queue, const AnyTensor& tensor, int from) {
+  transfer(group_, queue, nullptr, 0, &tensor, from);
+}
+
+void Communicator::send_receive(Queue& queue, const AnyTensor& sent, int to,
+                                const AnyTensor& received, int from) {
+  transfer(group_, queue, &sent, to, &received, from);
+}
+
 Overlap Communicator::overlap(Queue& queue) { return {group_, queue}; }
 
 std::vector<std::string> Communicator::gather(const std::string& bytes) {
@@ -161,7 +266,9 @@ std::vector<std::string> Communicator::gather(const std::string& bytes) {
   const std::string verb = "gathers ";
   std::vector<std::string> all = group_->agree(verb + bytes);
   for (int rank = 0; rank < std::ssize(all); ++rank) {
-    if (!all[rank].starts_with(verb)) throw detail::out_of_step("gathers", all[rank], rank);
+    if (!all[rank].starts_with(verb)) {
+      throw detail::out_of_step("gathers", all[rank], group_->job_rank(rank));
+    }
     all[rank].erase(0, verb.size());
   }
   return all;
@@ -180,6 +287,13 @@ void Overlap::all_reduce(const AnyTensor& tensor, Reduce how) {
   issue(group_, *queue_,
         {.kind = Kind::all_reduce, .to = tensor, .from = tensor, .how = how, .overlaps = true});
   in_flight_.push_back(tensor);
+}
+
+void Overlap::reduce_scatter(const AnyTensor& to, const AnyTensor& from, Reduce how) {
+  if (!group_) throw UsageError{"the Overlap was moved from"};
+  issue(group_, *queue_,
+        {.kind = Kind::reduce_scatter, .to = to, .from = from, .how = how, .overlaps = true});
+  in_flight_.insert(in_flight_.end(), {to, from});
 }
 
 void Overlap::join() {

@@ -1,8 +1,8 @@
 #include "ranks/hub.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <poll.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <charconv>
@@ -19,12 +19,15 @@ int to_rank(const std::string& text) {
   return rank;
 }
 
-std::string name_ranks(const std::vector<int>& ranks) {
-  constexpr std::ptrdiff_t most_named = 16;
-  const std::ptrdiff_t more = std::max<std::ptrdiff_t>(std::ssize(ranks) - most_named, 0);
-  return fmt::format("rank{} {}{}", ranks.size() > 1 ? "s" : "",
-                     fmt::join(ranks.begin(), ranks.end() - more, ", "),
-                     more > 0 ? fmt::format(" and {} more", more) : "");
+/// The usual soft limit is 1,024, and rank 0 holds a connection to every rank.
+void make_room_for_descriptors(int count) {
+  constexpr rlim_t for_other_uses = 1024;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  const rlim_t wanted = std::min(limit.rlim_max, static_cast<rlim_t>(count) + for_other_uses);
+  if (limit.rlim_cur >= wanted) return;
+  limit.rlim_cur = wanted;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 }  // namespace
@@ -32,20 +35,23 @@ std::string name_ranks(const std::vector<int>& ranks) {
 Hub::Hub(Socket listener, const World& world, std::chrono::duration<double> deadline)
     : listener_{std::move(listener)},
       job_{world.job},
-      deadline_{deadline},
+      spare_{listener_.duplicate()},
       members_(static_cast<std::size_t>(world.size)),
-      thread_{[this](const std::stop_token& stop) { serve(stop); }} {}
+      rounds_{world.size, deadline} {
+  make_room_for_descriptors(world.size);
+  thread_ = std::jthread{[this](const std::stop_token& stop) { serve(stop); }};
+}
 
 void Hub::serve(const std::stop_token& stop) {
   // One more turn after the stop passes on rank 0's last word.
   for (bool is_last = false; !is_last;) {
-    is_last = stop.stop_requested();
+    is_last = stop.stop_requested() && !(failure_.empty() && rounds_.goes_on_without_rank_0());
     if (!is_last) await_traffic();
     greet_newcomers();
     for (int rank = 0; rank < std::ssize(members_); ++rank) {
       if (Socket& socket = members_[rank].socket) hear(rank, socket.receive(most_message_bytes));
     }
-    advance_round();
+    advance_rounds();
   }
   tell_all({"bye"});
 }
@@ -53,20 +59,37 @@ void Hub::serve(const std::stop_token& stop) {
 void Hub::await_traffic() const {
   std::vector<pollfd> watched{{listener_.descriptor(), POLLIN, 0}};
   for (const Socket& socket : newcomers_) watched.push_back({socket.descriptor(), POLLIN, 0});
-  for (const Member& member : members_) watched.push_back({member.socket.descriptor(), POLLIN, 0});
+  for (const Member& member : members_) {
+    if (member.socket) watched.push_back({member.socket.descriptor(), POLLIN, 0});
+  }
   poll(watched.data(), watched.size(), static_cast<int>(tick.count()));
+}
+
+void Hub::accept_newcomers() {
+  bool is_exhausted = false;
+  while (Socket socket = listener_.accept(is_exhausted)) newcomers_.push_back(std::move(socket));
+  if (!is_exhausted) return;
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  fail(0, fmt::format("rank 0 has run out of file descriptors: it needs one for each of {} ranks, "
+                      "and may open {} in all; raise `ulimit -n`",
+                      members_.size(), limit.rlim_cur));
+  spare_ = {};
+  while (const Socket socket = listener_.accept(is_exhausted)) socket.send(failure_);
 }
 
 void Hub::greet_newcomers() {
   if (!listener_) return;
-  while (Socket socket = listener_.accept()) newcomers_.push_back(std::move(socket));
+  accept_newcomers();
   for (Socket& socket : newcomers_) {
     std::vector<Message> messages = socket.receive(most_message_bytes);
     if (messages.empty()) continue;
     Socket newcomer = std::move(socket);
     const Message hello = messages.front();
     if (hello.size() != 4 || hello[0] != "hello" || hello[1] != job_) {
-      newcomer.send({"fail", "-1", "another job listens at rank 0's port; set STEPGRAPH_PORT"});
+      newcomer.send({"fail", "-1",
+                     "another job listens at rank 0's port; set STEPGRAPH_PORT to another, or "
+                     "STEPGRAPH_JOB to one name if these ranks belong together"});
       continue;
     }
     const int rank = to_rank(hello[2]);
@@ -88,6 +111,7 @@ void Hub::greet_newcomers() {
   std::erase_if(newcomers_, [](const Socket& socket) { return !socket; });
   if (std::ranges::all_of(members_, &Member::arrived)) {
     listener_ = {};  // The port is free for the job's next group.
+    spare_ = {};
     newcomers_.clear();
   }
 }
@@ -95,41 +119,35 @@ void Hub::greet_newcomers() {
 void Hub::hear(int rank, const std::vector<Message>& messages) {
   Member& member = members_[rank];
   for (const Message& message : messages) {
-    if (message[0] == "say" && message.size() == 2) member.said.push_back(message[1]);
-    if (message[0] == "fail" && message.size() == 3) {
-      advance_round();  // What it said before that still counts.
+    const std::string& verb = message[0];
+    if (verb == "say" && message.size() >= 2) {
+      rounds_.say(rank, message.size() > 2 ? message[2] : "", message[1]);
+    } else if (verb == "join" && message.size() == 4) {
+      rounds_.join(rank, message[1], to_rank(message[2]), to_rank(message[3]));
+    } else if (verb == "leave" && message.size() == 2) {
+      rounds_.leave(rank, message[1]);
+    } else if (verb == "fail" && message.size() == 3) {
+      advance_rounds();  // What it said before that still counts.
       fail(to_rank(message[1]), message[2]);
+    } else if (verb == "bye") {
+      member.left = true;
+      rounds_.leave_all(rank);
     }
-    member.left |= message[0] == "bye";
   }
   if (!member.socket && !member.left) {
     fail(rank, fmt::format("rank {} is gone: its process died, or its connection broke", rank));
   }
 }
 
-void Hub::advance_round() {
-  std::vector<int> silent;
-  for (int rank = 0; rank < std::ssize(members_); ++rank) {
-    if (members_[rank].said.empty()) silent.push_back(rank);
+void Hub::advance_rounds() {
+  if (!failure_.empty()) return;
+  for (auto& [ranks, heard] : rounds_.take_finished()) {
+    heard.insert(heard.begin(), "heard");
+    for (const int rank : ranks) members_[rank].socket.send(heard);
   }
-  if (silent.size() == members_.size() || !failure_.empty()) return;
-  if (silent.empty()) {
-    Message heard{"heard"};
-    for (Member& member : members_) {
-      heard.push_back(std::move(member.said.front()));
-      member.said.pop_front();
-    }
-    round_began_.reset();
-    return tell_all(heard);
+  if (const auto failure = rounds_.find_failure(listener_ ? "arrive" : "catch up")) {
+    fail(failure->rank(), failure->what());
   }
-  for (const int rank : silent) {
-    if (!members_[rank].left) continue;
-    return fail(rank, fmt::format("rank {} has ended, and the others still wait for it", rank));
-  }
-  if (!round_began_) round_began_ = Clock::now();
-  if (Clock::now() - *round_began_ < deadline_) return;
-  fail(silent.front(), fmt::format("{} did not {} within {:g} s", name_ranks(silent),
-                                   listener_ ? "arrive" : "catch up", deadline_.count()));
 }
 
 void Hub::fail(int rank, const std::string& text) {

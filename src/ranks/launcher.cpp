@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <charconv>
 #include <cstdlib>
 #include <optional>
 
@@ -31,35 +30,6 @@ constexpr std::array<Launcher, 4> launchers{{
     {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
     {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", nullptr},
 }};
-
-class Environment {
- public:
-  explicit Environment(const std::function<const char*(const char*)>& get) : get_{get} {}
-
-  /// Without stray spaces. Empty if it is not set.
-  std::string text(const char* name) const {
-    const char* value = name != nullptr ? get_(name) : nullptr;
-    std::string text = value != nullptr ? value : "";
-    text.erase(0, text.find_first_not_of(" \t\r\n"));
-    text.erase(text.find_last_not_of(" \t\r\n") + 1);
-    return text;
-  }
-
-  std::optional<int> number(const char* name, int least, int most) const {
-    const std::string value = text(name);
-    if (value.empty()) return std::nullopt;
-    int result = 0;
-    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), result);
-    if (error != std::errc{} || *end != '\0' || result < least || result > most) {
-      throw UsageError{
-          fmt::format("{} is '{}', which is not a number from {} to {}", name, value, least, most)};
-    }
-    return result;
-  }
-
- private:
-  const std::function<const char*(const char*)>& get_;
-};
 
 /// `gpu[03-08,11],login` gives `gpu03`.
 std::string first_host(const std::string& list) {
@@ -130,6 +100,13 @@ World read_world(const std::function<const char*(const char*)>& get) {
     break;
   }
   return world;
+}
+
+bool is_first_of_launcher(const Environment& environment) {
+  for (const Launcher& launcher : launchers) {
+    if (environment.has(launcher.rank)) return environment.text(launcher.rank) == "0";
+  }
+  return true;
 }
 
 int choose_device(const World& world, int visible) {

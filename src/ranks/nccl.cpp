@@ -18,12 +18,20 @@ std::string describe(ncclResult_t status, ncclComm* communicator) {
 }
 
 void check(ncclResult_t status, const char* action, ncclComm* communicator = nullptr) {
-  // A borrowed communicator may be non-blocking.
-  while (status == ncclInProgress && ncclCommGetAsyncError(communicator, &status) == ncclSuccess) {
-    std::this_thread::yield();
-  }
   if (status == ncclSuccess) return;
   throw RankError{fmt::format("NCCL could not {}: {}", action, describe(status, communicator)), -1};
+}
+
+/// A non-blocking communicator is one that is borrowed, or any under NCCL_COMM_BLOCKING=0. Its
+/// calls go on in a thread of NCCL's, and not all of them say so in their `status`.
+void complete(ncclResult_t status, const char* action, ncclComm* communicator,
+              const GiveUp& give_up) {
+  if (status != ncclInProgress) check(status, action, communicator);
+  for (;; std::this_thread::yield()) {
+    check(ncclCommGetAsyncError(communicator, &status), action, communicator);
+    if (status != ncclInProgress) return check(status, action, communicator);
+    give_up();
+  }
 }
 
 ncclDataType_t type_of(DType dtype) {
@@ -60,11 +68,14 @@ ncclComm* create(const std::string& id, int rank, int size) {
   ncclUniqueId bytes{};
   id.copy(bytes.internal, sizeof bytes.internal);
   ncclComm* communicator = nullptr;
-  check(ncclCommInitRank(&communicator, size, bytes, rank), "connect the ranks");
+  const ncclResult_t status = ncclCommInitRank(&communicator, size, bytes, rank);
+  complete(status, "connect the ranks", communicator,
+           [] { std::this_thread::sleep_for(std::chrono::milliseconds{1}); });
   return communicator;
 }
 
-Place place_of(ncclComm* communicator) {
+Place place_of(ncclComm* communicator, const GiveUp& give_up) {
+  complete(ncclSuccess, "ready the communicator", communicator, give_up);
   Place place{};
   check(ncclCommUserRank(communicator, &place.rank), "describe the communicator");
   check(ncclCommCount(communicator, &place.size), "describe the communicator");
@@ -72,7 +83,8 @@ Place place_of(ncclComm* communicator) {
   return place;
 }
 
-void enqueue(ncclComm* communicator, const Collective& collective, cudaStream_t stream) {
+void enqueue(ncclComm* communicator, const Collective& collective, cudaStream_t stream,
+             const GiveUp& give_up) {
   const auto& [kind, from, to, count, dtype, how, root] = collective;
   const ncclDataType_t type = type_of(dtype);
   ncclResult_t status = ncclSuccess;
@@ -90,7 +102,23 @@ void enqueue(ncclComm* communicator, const Collective& collective, cudaStream_t 
       status = ncclBroadcast(from, to, count, type, root, communicator, stream);
       break;
   }
-  check(status, "queue a collective", communicator);
+  complete(status, "queue a collective", communicator, give_up);
+}
+
+void enqueue(ncclComm* communicator, const Transfer& transfer, cudaStream_t stream,
+             const GiveUp& give_up) {
+  constexpr const char* action = "queue a send or a receive";
+  check(ncclGroupStart(), action, communicator);
+  ncclResult_t status = ncclSuccess;
+  const auto is_sound = [&] { return status == ncclSuccess || status == ncclInProgress; };
+  if (const auto& leg = transfer.sent) {
+    status = ncclSend(leg->data, leg->count, type_of(leg->dtype), leg->peer, communicator, stream);
+  }
+  if (const auto& leg = transfer.received; leg && is_sound()) {
+    status = ncclRecv(leg->data, leg->count, type_of(leg->dtype), leg->peer, communicator, stream);
+  }
+  const ncclResult_t ended = ncclGroupEnd();  // After an error too, or the group would stay open.
+  complete(is_sound() ? ended : status, action, communicator, give_up);
 }
 
 std::string asynchronous_error(ncclComm* communicator) {
@@ -118,8 +146,13 @@ namespace {
 
 std::string make_id() { refuse(); }
 ncclComm* create(const std::string& /*id*/, int /*rank*/, int /*size*/) { refuse(); }
-Place place_of(ncclComm* /*communicator*/) { refuse(); }
-void enqueue(ncclComm* /*communicator*/, const Collective& /*what*/, cudaStream_t /*stream*/) {
+Place place_of(ncclComm* /*communicator*/, const GiveUp& /*give_up*/) { refuse(); }
+void enqueue(ncclComm* /*communicator*/, const Collective& /*what*/, cudaStream_t /*stream*/,
+             const GiveUp& /*give_up*/) {
+  refuse();
+}
+void enqueue(ncclComm* /*communicator*/, const Transfer& /*what*/, cudaStream_t /*stream*/,
+             const GiveUp& /*give_up*/) {
   refuse();
 }
 std::string asynchronous_error(ncclComm* /*communicator*/) { refuse(); }

@@ -3,6 +3,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include <functional>
+#include <optional>
 #include <string>
 
 #include "stepgraph/ranks.hpp"
@@ -21,7 +23,25 @@ struct Collective {
   int root = 0;
 };
 
+/// A send, a receive, or both at once.
+struct Transfer {
+  struct Leg {
+    std::size_t bytes() const { return count * size_of(dtype); }
+
+    void* data;
+    std::size_t count;
+    DType dtype;
+    int peer;
+  };
+
+  std::optional<Leg> sent;
+  std::optional<Leg> received;
+};
+
 namespace nccl {
+
+/// Called again and again while a non-blocking communicator is busy. It throws to end the wait.
+using GiveUp = std::function<void()>;
 
 struct Place {
   int rank;
@@ -32,9 +52,13 @@ struct Place {
 std::string make_id();
 /// On the current device. It waits for all ranks, with no deadline.
 ncclComm* create(const std::string& id, int rank, int size);
-Place place_of(ncclComm* communicator);
-/// Throws RankError.
-void enqueue(ncclComm* communicator, const Collective& collective, cudaStream_t stream);
+/// First waits for a non-blocking communicator to be ready.
+Place place_of(ncclComm* communicator, const GiveUp& give_up);
+/// Once these return, the work is on the stream. They throw RankError.
+void enqueue(ncclComm* communicator, const Collective& collective, cudaStream_t stream,
+             const GiveUp& give_up);
+void enqueue(ncclComm* communicator, const Transfer& transfer, cudaStream_t stream,
+             const GiveUp& give_up);
 /// Empty if there is none.
 std::string asynchronous_error(ncclComm* communicator);
 /// Both wait until every graph that captured the communicator is gone. An abort first ends its

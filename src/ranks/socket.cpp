@@ -1,9 +1,11 @@
 #include "ranks/socket.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -22,6 +24,13 @@ namespace {
 constexpr std::size_t size_bytes = 4;
 
 std::string last_error() { return std::generic_category().message(errno); }
+
+bool lacks_descriptors() { return errno == EMFILE || errno == ENFILE; }
+
+void require_descriptors() {
+  if (!lacks_descriptors()) return;
+  throw RankError{"this rank has run out of file descriptors; raise `ulimit -n`", -1};
+}
 
 template <class Value>
 void set_option(int descriptor, int level, int name, const Value& value) {
@@ -87,6 +96,7 @@ Socket Socket::listen(int port, bool loopback_only) {
   address.sin_port = htons(port);
   address.sin_addr.s_addr = htonl(loopback_only ? INADDR_LOOPBACK : INADDR_ANY);
   if (listener && listens(listener, address)) return listener;
+  require_descriptors();
   throw RankError{fmt::format("rank 0 cannot listen on port {}: {}; set STEPGRAPH_PORT to another",
                               port, last_error()),
                   0};
@@ -104,6 +114,7 @@ Socket Socket::connect(const std::string& host, int port, std::string& why) {
   for (; found != nullptr; found = found->ai_next) {
     Socket link{socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0)};
     if (link && ::connect(link.descriptor_, found->ai_addr, found->ai_addrlen) == 0) return link;
+    require_descriptors();
     why = last_error();
   }
   return {};
@@ -116,8 +127,13 @@ int Socket::port() const {
   return ntohs(address.sin6_port);
 }
 
-Socket Socket::accept() const {
-  return Socket{accept4(descriptor_, nullptr, nullptr, SOCK_CLOEXEC)};
+Socket Socket::duplicate() const { return Socket{fcntl(descriptor_, F_DUPFD_CLOEXEC, 0)}; }
+
+Socket Socket::accept(bool& is_exhausted) const {
+  const int accepted = accept4(descriptor_, nullptr, nullptr, SOCK_CLOEXEC);
+  pollfd waiting{descriptor_, POLLIN, 0};
+  is_exhausted = accepted < 0 && lacks_descriptors() && poll(&waiting, 1, 0) == 1;
+  return Socket{accepted};
 }
 
 void Socket::send(const Message& message) const {

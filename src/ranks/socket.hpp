@@ -24,14 +24,16 @@ class Socket {
 
   /// Port 0 takes any. Throws RankError.
   static Socket listen(int port, bool loopback_only);
-  /// A closed socket if nothing answers now; `why` then says what went wrong.
+  /// A closed socket if nothing answers now; `why` then says what went wrong. Throws RankError if
+  /// this process has no descriptor left.
   static Socket connect(const std::string& host, int port, std::string& why);
 
   explicit operator bool() const { return descriptor_ >= 0; }
   int descriptor() const { return descriptor_; }
   int port() const;
-  /// A closed socket if nobody is waiting.
-  Socket accept() const;
+  Socket duplicate() const;
+  /// A closed socket if nobody is waiting, or if there is no descriptor left for one who is.
+  Socket accept(bool& is_exhausted) const;
 
   /// A failure shows at the other end, and in `receive`.
   void send(const Message& message) const;

@@ -30,22 +30,30 @@ void Participant::release() noexcept {
 }
 
 void RankAgreement::add(const std::shared_ptr<Participant>& participant) {
-  if (participant->users_.insert(this).second) participants_.push_back(participant);
+  if (!participant->users_.insert(this).second) return;
+  const auto later = std::ranges::upper_bound(participants_, participant->order_, {},
+                                              [](const auto& known) { return known->order_; });
+  participants_.insert(later, participant);
 }
 
 void RankAgreement::clear() noexcept {
   for (const auto& participant : std::exchange(participants_, {})) participant->users_.erase(this);
 }
 
+// Here and in `settle`, what one group has found is passed on to the next, so it reaches every rank
+// of a grid.
 void RankAgreement::require_same(const std::string& action) {
+  std::optional<RankError> failure;
   for (const auto& participant : participants_) {
-    const std::vector<std::string> all = participant->agree(action);
+    const std::vector<std::string> all =
+        participant->agree(failure ? fmt::format("has found that {}", failure->what()) : action);
     const auto other = std::ranges::find_if(all, [&](const auto& said) { return said != action; });
-    if (other != all.end()) throw out_of_step(action, *other, other - all.begin());
+    if (failure || other == all.end()) continue;
+    failure = out_of_step(action, *other, participant->job_rank(other - all.begin()));
   }
+  if (failure) throw RankError{*failure};
 }
 
-// What one group has settled is passed on to the next, so it reaches every rank of a grid.
 Mode RankAgreement::settle(Mode needed) {
   std::optional<RankError> failure;
   for (const auto& participant : participants_) {
@@ -53,12 +61,13 @@ Mode RankAgreement::settle(Mode needed) {
                                     : std::string{needs.at(static_cast<std::size_t>(needed))};
     const std::vector<std::string> all = participant->agree(own);
     for (int rank = 0; rank < std::ssize(all) && !failure; ++rank) {
+      const int named = participant->job_rank(rank);
       if (const auto* need = std::ranges::find(needs, all[rank]); need != needs.end()) {
         needed = std::max(needed, static_cast<Mode>(need - needs.begin()));
       } else if (all[rank].starts_with(failed)) {
-        failure.emplace(fmt::format("rank {} {}", rank, all[rank]), rank);
+        failure.emplace(fmt::format("rank {} {}", named, all[rank]), named);
       } else {
-        failure = out_of_step(own, all[rank], rank);
+        failure = out_of_step(own, all[rank], named);
       }
     }
   }

@@ -1,6 +1,7 @@
 // How a step keeps in step with the other ranks.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <set>
@@ -21,14 +22,21 @@ RankError out_of_step(const std::string& own, const std::string& other, int rank
 /// those of Alarm, calls need the device's turn.
 class Participant : public cuda::Alarm {
  public:
+  /// A step agrees with its participants by rising `order`, whichever its body used first. Ranks
+  /// that took them in opposite orders would wait for each other.
+  explicit Participant(std::uint64_t order = 0) : order_{order} {}
+
   /// Returns every rank's statement, in order of rank. Throws RankError.
   virtual std::vector<std::string> agree(const std::string& statement) = 0;
+  /// The number by which errors name a `rank` of this group.
+  virtual int job_rank(int rank) const { return rank; }
   /// Destroys the graphs of every step that has used this, which then refuse to run.
   void release() noexcept;
 
  private:
   friend class RankAgreement;
 
+  std::uint64_t order_;
   std::set<RankAgreement*> users_;
 };
 

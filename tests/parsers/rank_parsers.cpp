@@ -41,7 +41,8 @@ void read_messages(const std::string& bytes) {
   if (bytes.empty()) return;
   const Socket listener = Socket::listen(0, true);
   const Socket caller = call(listener, bytes);
-  Socket socket = listener.accept();
+  bool is_exhausted = false;
+  Socket socket = listener.accept(is_exhausted);
   std::string arrived(bytes.size(), '\0');
   recv(socket.descriptor(), arrived.data(), arrived.size(), MSG_PEEK | MSG_WAITALL);
   if (socket.receive(ranks::most_statement_bytes).empty() || !socket) {
@@ -67,8 +68,10 @@ std::string example_messages() {
     return static_cast<char>(bytes.size()) + std::string(3, '\0') + bytes;
   };
   return sized(sized("hello") + sized("job") + sized("0") + sized("1")) +
-         sized(sized("say") + sized("ready")) + sized(sized("fail") + sized("0") + sized("why")) +
-         sized(sized("bye"));
+         sized(sized("say") + sized("ready")) +
+         sized(sized("join") + sized("g") + sized("0") + sized("1")) +
+         sized(sized("say") + sized("ready") + sized("g")) + sized(sized("leave") + sized("g")) +
+         sized(sized("fail") + sized("0") + sized("why")) + sized(sized("bye"));
 }
 
 }  // namespace
