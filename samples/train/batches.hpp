@@ -9,16 +9,17 @@
 
 namespace train {
 
-/// Cuts a corpus into batches: the first 90% is for training, and the rest for validation. A
-/// micro-batch is `[2, batch, context]`: the ids, then the ids that follow them. A batch depends
-/// on the seed and its number alone. Each result is valid until the next call.
+/// Cuts a corpus into batches. A micro-batch is `[2, batch, context]`: the ids, then the ids that
+/// follow them. A step's sequences depend only on the seed, the step and how many a step has over
+/// all ranks. Each result is valid until the next call.
 class Batches {
  public:
-  /// Throws if either part of the corpus is shorter than one sequence.
+  /// Throws if either part of the corpus is shorter than one sequence. `rank` is one of `ranks`
+  /// data-parallel ranks.
   Batches(const Corpus& corpus, const Config& config, int micro_batches, std::uint64_t seed,
-          int most_validation_batches, int rank = 0);
+          int most_validation_batches, int rank = 0, int ranks = 1);
 
-  /// All of this rank's micro-batches of one step, from random places. Ranks take the step's
+  /// All of this rank's micro-batches of one step, in the corpus's order. Ranks take the step's
   /// sequences in turn, as further micro-batches would.
   std::span<const int> training(std::int64_t step);
 
@@ -27,7 +28,17 @@ class Batches {
   /// One micro-batch, from evenly spaced places.
   std::span<const int> validation(int index);
 
+  /// With `Order::epochs`. A step may end one epoch and begin the next.
+  double steps_per_epoch() const {
+    return static_cast<double>(sequences_per_epoch()) / static_cast<double>(sequences_per_step_);
+  }
+
  private:
+  /// The last sequence needs one more token, as its last target.
+  std::uint64_t sequences_per_epoch() const { return (split_ - 1) / context_; }
+  void require_a_sequence_in_each_part() const;
+  void draw_at_random(std::int64_t step);
+  void draw_from_epochs(std::int64_t step);
   void cut(std::int64_t sequence, std::int64_t first);
 
   const Corpus& corpus_;
@@ -35,6 +46,7 @@ class Batches {
   std::int64_t context_;
   std::int64_t sequences_;
   std::int64_t first_sequence_;
+  std::uint64_t sequences_per_step_;
   std::uint64_t seed_;
   std::int64_t split_;
   int validation_count_ = 0;

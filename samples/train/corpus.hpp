@@ -1,4 +1,4 @@
-// Training data: text by the byte, or the token files of llm.c and nanoGPT.
+// Training data: text by the byte, or token files, as docs/data.md describes them.
 #pragma once
 
 #include <array>
@@ -8,32 +8,42 @@
 #include <string>
 #include <vector>
 
-#include "mapped_file.hpp"
+#include "data/data_options.hpp"
+#include "data/shard.hpp"
+#include "data/split.hpp"
 
 namespace train {
 
-enum class Format {
-  automatic,  ///< llm.c by its header, else nanoGPT if the name ends in .bin, else text.
-  text,
-  llmc,
-  nanogpt
-};
-
-/// Every error names the file and the cause.
+/// One row of tokens: those of the training files, and then those of any validation files. Every
+/// error names the file and the cause.
 class Corpus {
  public:
+  explicit Corpus(const DataOptions& options);
   /// `vocabulary` applies to token files, and defaults to that of the format's usual tokenizer.
   explicit Corpus(const std::string& path, Format format = Format::automatic,
                   std::optional<int> vocabulary = {});
 
+  /// The first name that was given for the data.
   const std::string& path() const { return path_; }
-  std::int64_t size() const { return static_cast<std::int64_t>(tokens_.size() / token_bytes_); }
+  /// The tokens of the training files. Those of validation files lie past them.
+  std::int64_t size() const { return starts_[files_.training.size()]; }
   int vocabulary() const { return vocabulary_; }
-  bool is_text() const { return token_bytes_ == 1; }
+  bool is_text() const { return shards_.front().layout().is_text(); }
   /// For text, the byte that each id stands for.
   const std::string& alphabet() const { return alphabet_; }
 
-  /// Fills `ids` from position `first` on. Throws for an id past the vocabulary.
+  /// Positions below this train: all of `size`, or 90% of it if there is no validation file.
+  std::int64_t training_size() const {
+    return files_.validation.empty() ? size() - size() / 10 : size();
+  }
+  /// This many positions follow those, and validate.
+  std::int64_t validation_size() const { return starts_.back() - training_size(); }
+  Order order() const { return order_; }
+  const Split& files() const { return files_; }
+  /// One for each training file, and then one for each validation file.
+  std::span<const Shard> shards() const { return shards_; }
+
+  /// Fills `ids` from position `first` on, across shards. Throws for an id past the vocabulary.
   void read(std::int64_t first, std::span<int> ids) const;
 
   /// For text, its bytes; for a token file, ids with spaces between.
@@ -41,20 +51,19 @@ class Corpus {
   std::string decode(std::span<const int> ids) const;
 
  private:
-  void normalize_text();
-  void open_text();
-  void open_llmc();
-  void open_nanogpt();
-  [[noreturn]] void refuse(const std::string& cause) const;
+  void open_shards(Format format);
+  void find_alphabet();
+  void find_vocabulary(std::optional<int> given);
+  void check_first_ids() const;
 
+  Split files_;
   std::string path_;
-  MappedFile file_;
-  std::vector<std::uint8_t> normalized_;
-  std::span<const std::uint8_t> tokens_;
-  std::size_t token_bytes_ = 1;
+  Order order_;
+  std::vector<Shard> shards_;
+  std::vector<std::int64_t> starts_{0};  ///< Of each shard, and then the end of the last.
   int vocabulary_ = 0;
   std::string alphabet_;
-  std::array<std::uint32_t, 256> byte_ids_{};
+  std::array<int, 256> byte_ids_{};
 };
 
 }  // namespace train

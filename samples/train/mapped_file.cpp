@@ -29,6 +29,9 @@ MappedFile::MappedFile(const std::string& path) {
   void* memory = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor, 0);
   const int problem = errno;
   close(descriptor);
+  if (memory == MAP_FAILED && problem == ENOMEM) {
+    refuse("no more files can be mapped; see sysctl vm.max_map_count and ulimit -v");
+  }
   if (memory == MAP_FAILED) refuse(std::generic_category().message(problem));
   memory_.reset(static_cast<std::uint8_t*>(memory),
                 [size = size_](std::uint8_t* start) { munmap(start, size); });

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 namespace train {
 
@@ -15,6 +16,9 @@ class MappedFile {
   explicit MappedFile(const std::string& path);
 
   std::span<const std::uint8_t> bytes() const { return {memory_.get(), size_}; }
+  std::string_view characters() const {
+    return {reinterpret_cast<const char*>(memory_.get()), size_};
+  }
 
  private:
   std::shared_ptr<std::uint8_t> memory_;
