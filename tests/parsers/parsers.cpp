@@ -7,11 +7,13 @@
 #include <iterator>
 
 #include "corpus.hpp"
+#include "data/file_list.hpp"
 #include "ledger/settings.hpp"
 #include "rules/report/suppressions.hpp"
 #include "rules/trace_checker.hpp"
 #include "text.hpp"
 #include "trace/codec.hpp"
+#include "train/token_files.hpp"
 
 namespace {
 
@@ -62,6 +64,9 @@ std::string example_tokens() {
   return bytes;
 }
 
+/// Only the lines are read: as names, they would send the fuzzer through this machine's files.
+void read_shard_list(const std::string& bytes) { train::names_in_list(as_file(bytes)); }
+
 std::vector<Parser> with_the_rest(std::vector<Parser> all) {
   std::ranges::copy(rank_parsers(), std::back_inserter(all));
   std::ranges::copy(restart_parsers(), std::back_inserter(all));
@@ -101,6 +106,10 @@ const std::vector<Parser>& parsers() {
        {"text", read_corpus,
         "\xff\xfe"
         "a\0\r\0\n\0\x3d\xd8\0\xde"s},
-       {"tokens", read_corpus, example_tokens()}});
+       {"tokens", read_corpus, example_tokens()},
+       {"npy", read_corpus,
+        npy_file("{'descr': '<i4', 'fortran_order': False, 'shape': (2, 3), }\n",
+                 counting_ids<std::int32_t>(0, 6))},
+       {"shard list", read_shard_list, "# shards\r\na.bin\r\n"}});
   return all;
 }

@@ -1,32 +1,13 @@
 #include <algorithm>
 #include <numeric>
+#include <random>
 
 #include "batches.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
+#include "train/token_files.hpp"
 
 using namespace train;
-
-namespace {
-
-template <class Word>
-std::string packed(const std::vector<Word>& words) {
-  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(Word)};
-}
-
-std::string llmc_header(std::uint32_t magic, std::uint32_t version, std::uint32_t count) {
-  std::vector<std::uint32_t> header{magic, version, count};
-  header.resize(256);
-  return packed(header);
-}
-
-std::vector<int> all_of(const Corpus& corpus) {
-  std::vector<int> ids(corpus.size());
-  corpus.read(0, ids);
-  return ids;
-}
-
-}  // namespace
 
 TEST_CASE("text is read by the byte with its own alphabet") {
   const ScratchFolder folder;
@@ -69,6 +50,75 @@ TEST_CASE("a bad data file is refused with its name and the cause") {
                     mentions("bad.bin: ") && mentions(cause));
 }
 
+TEST_CASE("wider ids with no header are not taken for 16-bit ones") {
+  const ScratchFolder folder;
+  // Ids of a small vocabulary, of GPT-2's, and on both sides of 2^16.
+  const int first = GENERATE(0, 40000, 65500);
+  std::vector<int> wanted(64);
+  std::iota(wanted.begin(), wanted.end(), first);
+  const std::string wide = folder.write("wide.bin", counting_ids<std::uint32_t>(first, 64));
+  const std::string wider = folder.write("wider.bin", counting_ids<std::uint64_t>(first, 64));
+  CHECK_THROWS_WITH(Corpus{wide}, mentions("wide.bin: ") && mentions("--data-format uint32"));
+  CHECK_THROWS_WITH(Corpus{wider}, mentions("--data-format uint64"));
+  CHECK(all_of(Corpus{wide, Format::uint32, 70000}) == wanted);
+  CHECK(all_of(Corpus{wider, Format::uint64, 70000}) == wanted);
+  CHECK(Corpus{wide, Format::nanogpt, 70000}.size() == 128);
+}
+
+TEST_CASE("16-bit ids are not taken for wider ones or for another kind of file") {
+  const ScratchFolder folder;
+  std::vector<std::uint16_t> bases(64);
+  for (std::size_t i = 0; i < bases.size(); ++i) bases[i] = i * i % 5;
+  CHECK(Corpus{folder.write("bases.bin", packed(bases))}.size() == 64);
+  // As bytes, id 1152 starts a pickle, and id 35615 starts gzip's signature.
+  for (const int first : {1152, 35615}) {
+    CHECK(all_of(Corpus{folder.write("ids.bin", counting_ids(first, 64))}).front() == first);
+  }
+}
+
+TEST_CASE("a file that is not training data is named for what it is") {
+  const auto [name, contents, cause] = GENERATE(table<std::string, std::string, std::string>({
+      {"a.zst", "\x28\xb5\x2f\xfd", "compressed with zstd"},
+      {"a.parquet", "PAR1\x15\x04 some text", "a Parquet table"},
+      {"gpt2_124M.bin", llmc_header(20240326, 3, 0), "an llm.c model"},
+      {"gpt2_tokenizer.bin", llmc_header(20240328, 2, 0), "an llm.c tokenizer"},
+      {"hellaswag_val.bin", llmc_header(20240522, 1, 0), "multiple-choice"},
+      {"a.bin", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+      {"a.dat", counting_ids(0, 400), "binary data, not text"},
+      {"a.npy", counting_ids(0, 400), "lacks NumPy's header"},
+      {"shards.txt", "a.bin\r\nb.bin\r\n", "put @ before its name"},
+  }));
+  const ScratchFolder folder;
+  const std::string path = folder.write(name, contents);
+  CHECK_THROWS_WITH(Corpus{path}, mentions(name + ": ") && mentions(cause));
+  CHECK(Corpus{path, Format::text}.is_text());
+}
+
+TEST_CASE("text that names a format or has stray control bytes is still text") {
+  const ScratchFolder folder;
+  const std::string text = GENERATE(as<std::string>{}, "PAR1 starts a Parquet file", "GGUF is one",
+                                    "a\tb\f\x1b[1mc\x1b[0m\x1a", std::string{"ab\0cd", 5});
+  const Corpus corpus{folder.write("a.txt", text)};
+  CHECK(corpus.decode(all_of(corpus)) == text);
+}
+
+TEST_CASE("a damaged NumPy header is refused with the cause") {
+  const auto with_shape = [](const std::string& shape) {
+    return npy_file("{'descr': '<u2', 'fortran_order': False, 'shape': " + shape + ", }",
+                    counting_ids(0, 3));
+  };
+  const ScratchFolder folder;
+  const auto open = [&](const std::string& bytes) { return Corpus{folder.write("a.npy", bytes)}; };
+  CHECK(all_of(open(with_shape("(3,)"))) == std::vector{0, 1, 2});
+  CHECK_THROWS_WITH(open(with_shape("(4,)")), mentions("truncated: the header promises 4"));
+  CHECK_THROWS_WITH(open(with_shape("(3,)").substr(0, 20)), mentions("truncated inside"));
+  CHECK_THROWS_WITH(open(with_shape("(3,)").replace(6, 1, "\4")), mentions("version is 4"));
+  // The last one's bytes come to 6, modulo 2^64.
+  for (const char* shape : {"3", "(3,", "(-3,)", "(9223372036854775811,)"}) {
+    CHECK_THROWS_WITH(open(with_shape(shape)), mentions("no readable 'shape'"));
+  }
+}
+
 TEST_CASE("a file far larger than memory opens and a late bad id is still caught") {
   const ScratchFolder folder;
   const std::string path = folder.write("sparse.bin", "");
@@ -107,4 +157,15 @@ TEST_CASE("batches keep training and validation apart") {
 
   CHECK_THROWS_WITH((Batches{corpus, {.context = 20, .batch = 1}, 1, 1, 1}),
                     mentions("too short: it has 200 tokens, and a context of 20 needs 210"));
+}
+
+TEST_CASE("a single file gives the sequences that version 1 checkpoints were trained on") {
+  const ScratchFolder folder;
+  const Corpus corpus{folder.write("count.bin", counting_ids(0, 1000))};
+  const std::uint64_t seed = GENERATE(1, 7);
+  Batches second_rank{corpus, {.context = 4, .batch = 3}, 1, seed, 1, 1, 2};
+  std::mt19937_64 random{seed * 0x9e3779b97f4a7c15U + 11};
+  random.discard(3);
+  const auto ids = second_rank.training(11);
+  for (const int at : {0, 4, 8}) CHECK(ids[at] == static_cast<int>(random() % (900 - 4)));
 }
