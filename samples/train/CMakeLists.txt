@@ -1,6 +1,8 @@
 add_library(stepgraph_train_host STATIC
   batches.cpp config.cpp corpus.cpp mapped_file.cpp monitor.cpp options.cpp parameters.cpp
   pieces.cpp
+  data/file_list.cpp data/encoding.cpp data/npy.cpp data/record.cpp data/shard.cpp
+  data/signatures.cpp data/split.cpp data/summary.cpp
   restart/boundary.cpp restart/checkpoint.cpp restart/descriptor.cpp
   restart/locked_file.cpp restart/metrics.cpp restart/pretrained.cpp restart/safetensors.cpp
   restart/keeper.cpp)

@@ -57,15 +57,15 @@ void Corpus::open_shards(Format format) {
   for (const auto* part : {&files_.training, &files_.validation}) {
     const std::size_t first_of_part = shards_.size();
     for (const std::string& path : *part) {
-      const Layout& layout =
-          shards_.emplace_back(path, format, bytes <= most_copied_bytes).layout();
+      const Encoding& encoding =
+          shards_.emplace_back(path, format, bytes <= most_copied_bytes).encoding();
       starts_.push_back(starts_.back() + shards_.back().size());
       // Validation tokens may come from another script, but an odd file in one part is a stray.
-      const Shard& model = shards_[layout.is_text() == is_text() ? first_of_part : 0];
-      if (layout.kind != model.layout().kind) {
+      const Shard& model = shards_[encoding.is_text() == is_text() ? first_of_part : 0];
+      if (encoding.kind != model.encoding().kind) {
         refuse_data(path, fmt::format("its format is {}, and that of {} is {}; name only shards of "
                                       "one format",
-                                      layout.kind, model.path(), model.layout().kind));
+                                      encoding.kind, model.path(), model.encoding().kind));
       }
     }
   }
@@ -90,16 +90,16 @@ void Corpus::find_alphabet() {
 void Corpus::find_vocabulary(std::optional<int> given) {
   const Shard* first = nullptr;
   for (const Shard& shard : shards_) {
-    if (shard.layout().vocabulary == 0) continue;
+    if (shard.encoding().vocabulary == 0) continue;
     if (first == nullptr) first = &shard;
-    if (shard.layout().vocabulary != first->layout().vocabulary) {
+    if (shard.encoding().vocabulary != first->encoding().vocabulary) {
       refuse_data(
           shard.path(),
           fmt::format("it is from another tokenizer than {}: its vocabulary is {}, not {}",
-                      first->path(), shard.layout().vocabulary, first->layout().vocabulary));
+                      first->path(), shard.encoding().vocabulary, first->encoding().vocabulary));
     }
   }
-  vocabulary_ = given.value_or(first != nullptr ? first->layout().vocabulary : gpt2_vocabulary);
+  vocabulary_ = given.value_or(first != nullptr ? first->encoding().vocabulary : gpt2_vocabulary);
 }
 
 // Each shard has its share, so that one from another tokenizer is found now, not hours later.

@@ -28,7 +28,7 @@ class Corpus {
   /// The tokens of the training files. Those of validation files lie past them.
   std::int64_t size() const { return starts_[files_.training.size()]; }
   int vocabulary() const { return vocabulary_; }
-  bool is_text() const { return shards_.front().layout().is_text(); }
+  bool is_text() const { return shards_.front().encoding().is_text(); }
   /// For text, the byte that each id stands for.
   const std::string& alphabet() const { return alphabet_; }
 

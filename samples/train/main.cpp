@@ -7,6 +7,7 @@
 #include <exception>
 #include <utility>
 
+#include "data/summary.hpp"
 #include "drivers.hpp"
 #include "generate.hpp"
 #include "peak.hpp"
@@ -65,7 +66,7 @@ Ending run_loop(const Job& job, const Progress& start) {
 
 int run(Options options, Monitor::Clock::time_point process_start) {
   if (!options.leads() && std::freopen("/dev/null", "w", stdout) == nullptr) return 1;
-  const Corpus corpus{options.data, options.format, options.vocabulary};
+  const Corpus corpus{options};
   fit_vocabulary(options.config, corpus.vocabulary());
   require_valid(options.config, options.layout.parts);
   Batches batches{corpus,
@@ -73,7 +74,9 @@ int run(Options options, Monitor::Clock::time_point process_start) {
                   options.recipe.micro_batches,
                   options.seed,
                   options.validation_batches,
-                  options.layout.replica()};
+                  options.layout.replica(),
+                  options.layout.replicas};
+  fmt::print("{}\n", summarize_data(corpus, batches));
   std::vector<int> prompt = corpus.encode(options.prompt);
   if (prompt.empty()) corpus.read(0, {&prompt.emplace_back(), 1});
   Keeper keeper{options, corpus};

@@ -13,14 +13,18 @@ namespace {
 
 /// A slip on the command line must not let one output replace a checkpoint or an input.
 void require_separate_files(const Options& options) {
-  const std::pair<const char*, std::string> files[] = {{"--data", options.data},
-                                                       {"--init-from", options.init_from},
+  const std::pair<const char*, std::string> files[] = {{"--init-from", options.init_from},
                                                        {"--checkpoint", options.checkpoint},
                                                        {"--metrics", options.metrics},
                                                        {"--summary", options.summary},
                                                        {"--dot", options.dot},
                                                        {"--plan", options.plan}};
   std::map<std::filesystem::path, const char*> flags;
+  for (const std::string& path : data_files(options)) {
+    std::error_code error;
+    flags.emplace(std::filesystem::weakly_canonical(std::filesystem::absolute(path), error),
+                  "--data");
+  }
   for (const auto& [flag, path] : files) {
     std::error_code error;
     if (path.empty() || std::filesystem::is_other(path, error)) continue;

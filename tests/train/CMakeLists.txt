@@ -5,7 +5,8 @@ target_link_libraries(stepgraph_reference PUBLIC stepgraph_train_host)
 
 stepgraph_add_test(train-tests
   SOURCES checkpoint_test.cpp corpus_test.cpp interruption_test.cpp metrics_test.cpp
-          layout_test.cpp recipe_test.cpp reference_test.cpp safetensors_test.cpp
+          epochs_test.cpp layout_test.cpp recipe_test.cpp reference_test.cpp safetensors_test.cpp
+          shards_test.cpp
   LIBRARIES stepgraph_reference nlohmann_json::nlohmann_json)
 
 # A program that a Python test runs.
@@ -20,6 +21,10 @@ add_python_test("Python's safetensors opens a checkpoint" host
                 files_test.py checkpoint $<TARGET_FILE:train-files>)
 add_python_test("GPT-2's published weights load tensor by tensor" host
                 files_test.py published $<TARGET_FILE:train-files>)
+add_python_test("data: NumPy's integer arrays are read" host
+                data_test.py arrays $<TARGET_FILE:train-files>)
+add_python_test("data: other files that Python saves are refused by name" host
+                data_test.py refusals $<TARGET_FILE:train-files>)
 if(STEPGRAPH_HOST_ONLY)
   return()
 endif()
@@ -42,6 +47,8 @@ add_python_test("restarts: a refused checkpoint is left unchanged" gpu
                 restart_test.py refusals ${trainer})
 add_python_test("restarts: loss and logits match those of transformers" gpu
                 transformers_test.py seeded ${trainer} $<TARGET_FILE:train-logits>)
+add_python_test("data: a run on shards resumes in mid-epoch to the same bits" gpu
+                data_test.py shards ${trainer})
 add_python_test("ranks: torchrun and mpirun match one rank at twice the batch" gpu
                 ranks_test.py launchers ${trainer})
 add_python_test("ranks: killing one ends the other trainer" gpu ranks_test.py killed ${trainer})

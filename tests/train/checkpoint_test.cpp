@@ -160,7 +160,8 @@ TEST_CASE("a model that is not finite never replaces a checkpoint") {
   const SampleRun run;
   run.save(7);
   Checkpoint spoiled = run.checkpoint(8);
-  spoiled.model.variance.back() = INFINITY;
+  const Parameter last = Parameters{run.options.config}.blocks.back().down.weight;
+  spoiled.model.variance[last.offset + last.size() - 1] = INFINITY;
   CHECK_THROWS_WITH((Keeper{run.options, run.corpus}.save(spoiled)),
                     mentions("'variance.h.0.mlp.c_proj.weight' is not finite after step 8"));
   CHECK(run.read().checkpoint == run.checkpoint(7));

@@ -10,7 +10,7 @@ import tarfile
 from pathlib import Path
 
 from harness import main, require_packages, run, succeed
-from ranks_test import await_step, files, summary
+from job import await_step, files, summary
 
 
 def arrays(tool):

@@ -4,6 +4,7 @@
 
 #include "restart/pretrained.hpp"
 #include "train/sample_run.hpp"
+#include "train/token_files.hpp"
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> words{argv + 1, argv + argc};
@@ -21,7 +22,12 @@ int main(int argc, char** argv) try {
     }
     return 0;
   }
+  if (words.size() == 2 && words[0] == "read-data") {
+    fmt::print("{}\n", fmt::join(all_of(train::Corpus{words[1]}), " "));
+    return 0;
+  }
   std::puts(
+      "read-data PATH         prints the ids\n"
       "write-checkpoint OUT   writes the sample run's checkpoint\n"
       "load-gpt2 PATH OUT     writes the flat weights, and prints names, offsets and shapes");
   return 2;

@@ -1,4 +1,4 @@
-"""What the tests that run the real trainer as several ranks on one GPU share."""
+"""Starts the real trainer, as one rank or several on one GPU, and reads its results."""
 
 import json
 import os
@@ -6,6 +6,8 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from harness import skip
 
 LOSS_TOLERANCE = 0.002
 MOMENT_TOLERANCE = 0.02
@@ -75,3 +77,14 @@ def finish(processes):
             process.kill()
     assert not any(process.returncode for process in processes), "\n".join(outputs)
     return "".join(outputs)
+
+
+def await_step(process, step):
+    output = ""
+    for line in process.stdout:
+        output += line
+        if line.startswith("step ") and int(line.split()[1].partition("/")[0]) >= step:
+            return
+    if "no usable GPU" in output:
+        skip("no GPU", gpu_test=True)
+    raise AssertionError(output)

@@ -7,18 +7,17 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import main, require_packages, run, skip, succeed
-from job import FLAGS, MOMENT_TOLERANCE, OWN_HOST, compare_losses, files, free_port, start, summary
-
-
-def await_step(process, step):
-    output = ""
-    for line in process.stdout:
-        output += line
-        if line.startswith("step ") and int(line.split()[1].partition("/")[0]) >= step:
-            return
-    if "no usable GPU" in output:
-        skip("no GPU", gpu_test=True)
-    raise AssertionError(output)
+from job import (
+    FLAGS,
+    MOMENT_TOLERANCE,
+    OWN_HOST,
+    await_step,
+    compare_losses,
+    files,
+    free_port,
+    start,
+    summary,
+)
 
 
 def launchers(trainer):

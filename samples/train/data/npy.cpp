@@ -24,7 +24,7 @@ std::string_view npy_entry(std::string_view header, std::string_view key) {
 }
 
 /// From a value such as '<u2'.
-void read_npy_type(std::string_view value, Layout& layout) {
+void read_npy_type(std::string_view value, Encoding& encoding) {
   if (value.starts_with('[')) throw std::runtime_error{"it holds records, not integer ids"};
   const auto is_among = [&](std::size_t at, std::string_view choices) {
     return at < value.size() && choices.find(value[at]) != std::string_view::npos;
@@ -40,9 +40,9 @@ void read_npy_type(std::string_view value, Layout& layout) {
     throw std::runtime_error{
         fmt::format("it holds {}, not integer ids; save the ids with astype(np.uint32)", what)};
   }
-  layout.is_big_endian = value[1] == '>';
-  layout.is_signed = value[2] == 'i';
-  layout.token_bytes = static_cast<std::size_t>(value[3] - '0');
+  encoding.is_big_endian = value[1] == '>';
+  encoding.is_signed = value[2] == 'i';
+  encoding.token_bytes = static_cast<std::size_t>(value[3] - '0');
 }
 
 /// From a value such as (3, 4).
@@ -62,7 +62,7 @@ std::vector<std::size_t> npy_extents(std::string_view value) {
 
 }  // namespace
 
-Layout npy_layout(std::string_view bytes) {
+Encoding npy_encoding(std::string_view bytes) {
   constexpr const char* truncated = "it is truncated inside its NumPy header";
   if (bytes.size() < 12) throw std::runtime_error{truncated};
   const int version = static_cast<unsigned char>(bytes[6]);
@@ -72,11 +72,11 @@ Layout npy_layout(std::string_view bytes) {
   const std::size_t length_bytes = version == 1 ? 2 : 4;
   std::uint32_t length = 0;
   std::memcpy(&length, &bytes[8], length_bytes);
-  Layout layout{.kind = "NumPy", .header_bytes = 8 + length_bytes + length};
-  if (bytes.size() < layout.header_bytes) throw std::runtime_error{truncated};
+  Encoding encoding{.kind = "NumPy", .header_bytes = 8 + length_bytes + length};
+  if (bytes.size() < encoding.header_bytes) throw std::runtime_error{truncated};
 
   const std::string_view header = bytes.substr(8 + length_bytes, length);
-  read_npy_type(npy_entry(header, "descr"), layout);
+  read_npy_type(npy_entry(header, "descr"), encoding);
   const std::vector<std::size_t> extents = npy_extents(npy_entry(header, "shape"));
   std::size_t tokens = 1;
   for (const std::size_t extent : extents) {
@@ -87,8 +87,8 @@ Layout npy_layout(std::string_view bytes) {
       std::ranges::count_if(extents, [](std::size_t extent) { return extent > 1; }) > 1) {
     throw std::runtime_error{"it is stored column by column; save it with np.ascontiguousarray"};
   }
-  layout.require_tokens(tokens, bytes.size());
-  return layout;
+  encoding.require_tokens(tokens, bytes.size());
+  return encoding;
 }
 
 }  // namespace train

@@ -20,8 +20,8 @@ static_assert(std::endian::native == std::endian::little, "token files are littl
 Shard::Shard(const std::string& path, Format format, bool converts_text)
     : path_{path}, file_{path} {
   try {
-    layout_ = layout_of(path, file_.characters(), format);
-    if (layout_.is_text()) {
+    encoding_ = encoding_of(path, file_.characters(), format);
+    if (encoding_.is_text()) {
       if (converts_text) {
         convert_text();
       } else if (stepgraph::text::is_utf16(contents())) {
@@ -45,8 +45,8 @@ template <class Word>
 void Shard::read_words(std::int64_t first, std::span<int> ids, int vocabulary) const {
   using Signed = std::make_signed_t<Word>;
   const char* start = contents().data();
-  const bool is_signed = layout_.is_signed;
-  const bool is_big_endian = layout_.is_big_endian;
+  const bool is_signed = encoding_.is_signed;
+  const bool is_big_endian = encoding_.is_big_endian;
   for (std::int64_t position = first; int& result : ids) {
     std::array<char, sizeof(Word)> bytes{};
     std::memcpy(bytes.data(), start + position * sizeof(Word), sizeof(Word));
@@ -67,7 +67,7 @@ void Shard::read_words(std::int64_t first, std::span<int> ids, int vocabulary) c
 }
 
 void Shard::read(std::int64_t first, std::span<int> ids, int vocabulary) const {
-  switch (layout_.token_bytes) {
+  switch (encoding_.token_bytes) {
     case 1: return read_words<std::uint8_t>(first, ids, vocabulary);
     case 2: return read_words<std::uint16_t>(first, ids, vocabulary);
     case 4: return read_words<std::uint32_t>(first, ids, vocabulary);

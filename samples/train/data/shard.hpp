@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "data/layout.hpp"
+#include "data/encoding.hpp"
 #include "mapped_file.hpp"
 
 namespace train {
@@ -17,11 +17,11 @@ class Shard {
   Shard(const std::string& path, Format format, bool converts_text);
 
   const std::string& path() const { return path_; }
-  const Layout& layout() const { return layout_; }
-  std::int64_t size() const { return std::ssize(contents()) / std::int64_t(layout_.token_bytes); }
+  const Encoding& encoding() const { return encoding_; }
+  std::int64_t size() const { return std::ssize(contents()) / std::int64_t(encoding_.token_bytes); }
   /// All that follows the header.
   std::string_view contents() const {
-    return converted_.empty() ? file_.characters().substr(layout_.header_bytes) : converted_;
+    return converted_.empty() ? file_.characters().substr(encoding_.header_bytes) : converted_;
   }
 
   /// Fills `ids` from position `first` on; for text, with bytes. Throws for an id that is negative
@@ -35,7 +35,7 @@ class Shard {
 
   std::string path_;
   MappedFile file_;
-  Layout layout_;
+  Encoding encoding_;
   std::string converted_;  ///< Empty if the file is used as it is.
 };
 

@@ -12,7 +12,7 @@ std::string summarize_data(const Corpus& corpus, const Batches& batches) {
   const Split& files = corpus.files();
   std::string line = fmt::format(
       "data: training on {} tokens of {} ({}), {}; validating on {}", corpus.training_size(),
-      name_some(files.training), corpus.shards().front().layout().kind,
+      name_some(files.training), corpus.shards().front().encoding().kind,
       corpus.order() == Order::random
           ? "at random places"
           : fmt::format("in epochs of {:.1f} steps", batches.steps_per_epoch()),

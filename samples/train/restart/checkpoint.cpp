@@ -106,7 +106,8 @@ RunDescription::RunDescription(const Options& options, const Corpus& corpus)
              {"sequences_per_step", text(options.sequences_per_step())},
              {"learning_rate", text(options.recipe.peak_rate)},
              {"warmup_steps", text(options.recipe.warm_up_steps)},
-             {"dropout", text(config.dropout)}} {}
+             {"dropout", text(config.dropout)}},
+      data{record_data(corpus)} {}
 
 void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpoint& checkpoint) {
   const Progress& progress = checkpoint.progress;
@@ -121,6 +122,7 @@ void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpo
   if (const auto best = progress.losses.best_validation) metadata["best_val_loss"] = text(*best);
   metadata.insert(run.identity.begin(), run.identity.end());
   metadata.insert(run.recipe.begin(), run.recipe.end());
+  metadata.insert(run.data.begin(), run.data.end());
 
   const Parameters parameters{run.config};
   std::vector<StoredTensor> tensors;
@@ -153,11 +155,16 @@ void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpo
 Resumed read_checkpoint(const std::string& path, const RunDescription& run) {
   const Safetensors file{path};
   require_intact(file);
-  if (const auto found = differences(file, run.identity); !found.empty()) {
+  const DataChanges data =
+      compare_data(file.metadata(), run.data, run.recipe.at("sequences_per_step"));
+  std::vector<std::string> found = differences(file, run.identity);
+  found.insert(found.end(), data.refusals.begin(), data.refusals.end());
+  if (!found.empty()) {
     file.refuse(fmt::format("it belongs to another run: {}", fmt::join(found, "; ")));
   }
 
   Resumed resumed{{}, differences(file, run.recipe)};
+  resumed.changes.insert(resumed.changes.end(), data.notes.begin(), data.notes.end());
   ModelState& model = resumed.checkpoint.model;
   Progress& progress = resumed.checkpoint.progress;
   read_number(file, "step", progress.step);
@@ -166,7 +173,7 @@ Resumed read_checkpoint(const std::string& path, const RunDescription& run) {
   read_number(file, "random_seed", progress.random_seed);
   read_number(file, "loss_sum", progress.losses.sum);
   read_number(file, "loss_count", progress.losses.count);
-  if (file.metadata().contains("best_val_loss")) {
+  if (file.metadata().contains("best_val_loss") && !data.validates_anew) {
     read_number(file, "best_val_loss", progress.losses.best_validation.emplace());
   }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "data/record.hpp"
 #include "options.hpp"
 #include "restart/locked_file.hpp"
 #include "restart/safetensors.hpp"
@@ -19,6 +20,7 @@ struct RunDescription {
   Config config;
   Metadata identity;  ///< Must be the same to resume.
   Metadata recipe;    ///< May change.
+  DataRecord data;
 };
 
 /// Throws, and leaves the file alone, if a number in the model is not finite.

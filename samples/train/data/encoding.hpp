@@ -11,7 +11,7 @@ namespace train {
 
 inline constexpr int gpt2_vocabulary = 50257;
 
-struct Layout {
+struct Encoding {
   std::string_view kind = "text";  ///< As messages name it.
   std::size_t header_bytes = 0;
   std::size_t token_bytes = 1;
@@ -25,6 +25,6 @@ struct Layout {
 };
 
 /// Throws std::runtime_error with the cause, if the file is damaged or is not training data.
-Layout layout_of(const std::string& path, std::string_view bytes, Format format);
+Encoding encoding_of(const std::string& path, std::string_view bytes, Format format);
 
 }  // namespace train

@@ -1,4 +1,4 @@
-#include "data/layout.hpp"
+#include "data/encoding.hpp"
 
 #include <fmt/format.h>
 
@@ -38,7 +38,7 @@ const LlmcKind* llmc_kind_of(std::string_view bytes) {
   return nullptr;
 }
 
-Layout llmc_layout(std::string_view bytes) {
+Encoding llmc_encoding(std::string_view bytes) {
   const LlmcKind* kind = llmc_kind_of(bytes);
   if (kind == nullptr) throw std::runtime_error{"it does not start with an llm.c magic number"};
   if (bytes.size() < llmc_header_bytes) {
@@ -48,15 +48,15 @@ Layout llmc_layout(std::string_view bytes) {
     throw std::runtime_error{
         fmt::format("its llm.c version is {}, not {}", version, kind->version)};
   }
-  const Layout layout{.kind = "llm.c",
-                      .header_bytes = llmc_header_bytes,
-                      .token_bytes = kind->token_bytes,
-                      .vocabulary = kind->vocabulary};
-  layout.require_tokens(word_at<std::uint32_t>(bytes, 2), bytes.size());
-  return layout;
+  const Encoding encoding{.kind = "llm.c",
+                          .header_bytes = llmc_header_bytes,
+                          .token_bytes = kind->token_bytes,
+                          .vocabulary = kind->vocabulary};
+  encoding.require_tokens(word_at<std::uint32_t>(bytes, 2), bytes.size());
+  return encoding;
 }
 
-Layout headerless_layout(std::string_view bytes, std::size_t token_bytes) {
+Encoding headerless_encoding(std::string_view bytes, std::size_t token_bytes) {
   if (bytes.size() % token_bytes != 0) {
     throw std::runtime_error{fmt::format("it is truncated: {}-bit tokens cannot take {} bytes",
                                          8 * token_bytes, bytes.size())};
@@ -89,7 +89,7 @@ void require_16_bits(std::string_view bytes) {
 
 }  // namespace
 
-void Layout::require_tokens(std::size_t promised, std::size_t file_bytes) const {
+void Encoding::require_tokens(std::size_t promised, std::size_t file_bytes) const {
   const std::size_t found = file_bytes - header_bytes;
   if (found == promised * token_bytes) return;
   throw std::runtime_error{
@@ -98,18 +98,18 @@ void Layout::require_tokens(std::size_t promised, std::size_t file_bytes) const 
                   promised * token_bytes, found)};
 }
 
-Layout layout_of(const std::string& path, std::string_view bytes, Format format) {
+Encoding encoding_of(const std::string& path, std::string_view bytes, Format format) {
   if (format == Format::text) return {};
-  if (is_npy(bytes)) return npy_layout(bytes);
+  if (is_npy(bytes)) return npy_encoding(bytes);
   const bool is_automatic = format == Format::automatic;
   // With --data-format, a .bin file is taken at its word: its first ids may spell a signature.
   const bool is_bin = extension_of(path) == ".bin";
   if (is_automatic || !is_bin) require_no_signature(bytes, is_bin || !is_automatic);
 
-  if (format == Format::llmc || (is_automatic && llmc_kind_of(bytes))) return llmc_layout(bytes);
-  if (format == Format::uint32) return headerless_layout(bytes, 4);
-  if (format == Format::uint64) return headerless_layout(bytes, 8);
-  if (format == Format::nanogpt) return headerless_layout(bytes, 2);
+  if (format == Format::llmc || (is_automatic && llmc_kind_of(bytes))) return llmc_encoding(bytes);
+  if (format == Format::uint32) return headerless_encoding(bytes, 4);
+  if (format == Format::uint64) return headerless_encoding(bytes, 8);
+  if (format == Format::nanogpt) return headerless_encoding(bytes, 2);
   if (extension_of(path) == ".npy") {
     throw std::runtime_error{
         "it lacks NumPy's header; if it holds bare ids, as np.memmap and tofile write them, give "
@@ -117,7 +117,7 @@ Layout layout_of(const std::string& path, std::string_view bytes, Format format)
   }
   if (!is_bin) return {};
   require_16_bits(bytes);
-  return headerless_layout(bytes, 2);
+  return headerless_encoding(bytes, 2);
 }
 
 }  // namespace train
