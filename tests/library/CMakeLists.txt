@@ -1,7 +1,7 @@
 stepgraph_add_test(plan-tests
   SOURCES
-    file_test.cpp frame_book_test.cpp history_test.cpp placement_test.cpp race_test.cpp
-    ranges_test.cpp schedule_test.cpp settings_test.cpp
+    file_test.cpp frame_book_test.cpp handover_test.cpp history_test.cpp placement_test.cpp
+    race_test.cpp ranges_test.cpp schedule_test.cpp settings_test.cpp
   LIBRARIES stepgraph_ledger)
 if(STEPGRAPH_HOST_ONLY)
   return()
