@@ -38,9 +38,12 @@ Driver load() {
           .free_addresses = EntryPoint{"cuMemAddressFree"},
           .create_memory = EntryPoint{"cuMemCreate"},
           .release_memory = EntryPoint{"cuMemRelease"},
+          .export_memory = EntryPoint{"cuMemExportToShareableHandle"},
+          .import_memory = EntryPoint{"cuMemImportFromShareableHandle"},
           .map = EntryPoint{"cuMemMap"},
           .unmap = EntryPoint{"cuMemUnmap"},
           .set_access = EntryPoint{"cuMemSetAccess"},
+          .access = EntryPoint{"cuMemGetAccess"},
           .granularity = EntryPoint{"cuMemGetAllocationGranularity"},
           .allocation_range = EntryPoint{"cuMemGetAddressRange"},
           .kernel_node = EntryPoint{"cuGraphKernelNodeGetParams"},
@@ -69,6 +72,13 @@ int device_count() {
           ? fmt::format("no NVIDIA driver for CUDA {} is loaded", CUDART_VERSION / 1000)
           : cudaGetErrorString(status);
   throw CudaError{fmt::format("no usable GPU: {} ({})", reason, cudaGetErrorName(status)), status};
+}
+
+bool is_open_to(int device, CUdeviceptr address) {
+  const CUmemLocation location{CU_MEM_LOCATION_TYPE_DEVICE, device};
+  unsigned long long flags = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+  return driver().access(&flags, &location, address) == CUDA_SUCCESS &&
+         flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
 }
 
 }  // namespace stepgraph::cuda

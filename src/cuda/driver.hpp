@@ -15,9 +15,12 @@ struct Driver {
   decltype(&cuMemAddressFree) free_addresses;
   decltype(&cuMemCreate) create_memory;
   decltype(&cuMemRelease) release_memory;
+  decltype(&cuMemExportToShareableHandle) export_memory;
+  decltype(&cuMemImportFromShareableHandle) import_memory;
   decltype(&cuMemMap) map;
   decltype(&cuMemUnmap) unmap;
   decltype(&cuMemSetAccess) set_access;
+  decltype(&cuMemGetAccess) access;
   decltype(&cuMemGetAllocationGranularity) granularity;
   decltype(&cuMemGetAddressRange) allocation_range;
   decltype(&cuGraphKernelNodeGetParams) kernel_node;
@@ -34,5 +37,8 @@ const Driver& driver();
 
 /// Throws as `driver` does.
 int device_count();
+
+/// Whether `address` is in virtual memory that `device` has been given access to.
+bool is_open_to(int device, CUdeviceptr address);
 
 }  // namespace stepgraph::cuda

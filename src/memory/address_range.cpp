@@ -14,36 +14,13 @@ using cuda::check;
 using cuda::driver;
 using ledger::Range;
 
-CUmemAllocationProp properties(int device) {
-  CUmemAllocationProp result{};
-  result.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  result.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
-  return result;
+CUresult grant_access(int device, CUdeviceptr address, std::size_t bytes) {
+  const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, device},
+                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  return driver().set_access(address, bytes, &access, 1);
 }
 
 }  // namespace
-
-class AddressRange::Physical {
- public:
-  Physical(int device, std::size_t bytes) {
-    const CUmemAllocationProp wanted = properties(device);
-    const CUresult status = driver().create_memory(&handle_, bytes, &wanted, 0);
-    if (status != CUDA_ERROR_OUT_OF_MEMORY) check(status, "get device memory");
-    if (status == CUDA_SUCCESS) release_ = driver().release_memory;
-  }
-  Physical(const Physical&) = delete;
-  Physical& operator=(const Physical&) = delete;
-  ~Physical() {
-    if (release_ != nullptr) release_(handle_);
-  }
-
-  explicit operator bool() const { return release_ != nullptr; }
-  CUmemGenericAllocationHandle get() const { return handle_; }
-
- private:
-  CUmemGenericAllocationHandle handle_ = 0;
-  decltype(&cuMemRelease) release_ = nullptr;
-};
 
 AddressRange::AddressRange(int device, std::size_t bytes) : device_{device}, capacity_{bytes} {
   check(driver().reserve_addresses(&base_, bytes, 0, 0, 0), "reserve device addresses");
@@ -56,16 +33,17 @@ AddressRange::~AddressRange() {
   });
 }
 
-std::size_t AddressRange::granularity(int device) {
-  const CUmemAllocationProp wanted = properties(device);
-  std::size_t bytes = 0;
-  check(driver().granularity(&bytes, &wanted, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
-        "use virtual memory on this GPU");
-  return bytes;
+void AddressRange::open_to(int peer) {
+  if (peer != device_ && !peers_.contains(peer)) {
+    for (const auto& [begin, end] : piece_ends_) {
+      check(grant_access(peer, base_ + begin, end - begin), "open device memory to another GPU");
+    }
+  }
+  peers_.insert(peer);
 }
 
 bool AddressRange::map(std::span<const Range> ranges) {
-  std::deque<Physical> pieces;
+  std::deque<PhysicalMemory> pieces;
   for (const Range& range : ranges) {
     if (range.end > capacity_ || !pieces.emplace_back(device_, range.bytes())) return false;
   }
@@ -80,11 +58,15 @@ bool AddressRange::map(std::span<const Range> ranges) {
   return true;
 }
 
-void AddressRange::attach(Range range, const Physical& memory) {
+void AddressRange::attach(Range range, const PhysicalMemory& memory) {
   const CUdeviceptr address = base_ + range.begin;
   check(driver().map(address, range.bytes(), 0, memory.get(), 0), "map device memory");
-  const CUmemAccessDesc access{properties(device_).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  const CUresult status = driver().set_access(address, range.bytes(), &access, 1);
+  CUresult status = grant_access(device_, address, range.bytes());
+  for (const int peer : peers_) {
+    if (status == CUDA_SUCCESS && peer != device_) {
+      status = grant_access(peer, address, range.bytes());
+    }
+  }
   if (status != CUDA_SUCCESS) driver().unmap(address, range.bytes());
   check(status, "map device memory");
   piece_ends_.emplace(range.begin, range.end);
@@ -115,14 +97,14 @@ void AddressRange::shrink_to(const ledger::RangeSet& wanted, cudaStream_t stream
     const std::vector<Range> parts = wanted.within(piece);
     if (parts.empty()) {
       detach(piece);
-    } else if (parts.front() != piece) {
+    } else if (parts.front() != piece && peers_.empty()) {
       split(piece, parts, stream);
     }
   }
 }
 
 void AddressRange::split(Range piece, std::span<const Range> parts, cudaStream_t stream) {
-  std::deque<Physical> copies;
+  std::deque<PhysicalMemory> copies;
   for (const Range& part : parts) {
     if (!copies.emplace_back(device_, part.bytes())) return;
   }

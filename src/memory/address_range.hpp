@@ -5,9 +5,11 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 
 #include "ledger/range_set.hpp"
+#include "memory/physical_memory.hpp"
 
 namespace stepgraph::detail {
 
@@ -20,13 +22,16 @@ class AddressRange {
   AddressRange& operator=(const AddressRange&) = delete;
   ~AddressRange();
 
-  /// The smallest page that the device can map.
-  static std::size_t granularity(int device);
-
   std::byte* base() const { return reinterpret_cast<std::byte*>(base_); }
   std::size_t capacity() const { return capacity_; }
   const ledger::RangeSet& mapped() const { return mapped_; }
+  /// The devices to which it has been opened.
+  const std::set<int>& peers() const { return peers_; }
 
+  /// Lets `peer` read and write what is mapped, now or later.
+  void open_to(int peer);
+  /// Maps all of `memory` as one piece, at an unmapped range of its size.
+  void attach(ledger::Range range, const PhysicalMemory& memory);
   /// Maps each of these unmapped ranges as one piece. If the device runs out, it maps none of
   /// them and returns false.
   bool map(std::span<const ledger::Range> ranges);
@@ -36,13 +41,10 @@ class AddressRange {
   void unmap_below(std::size_t offset);
   /// Unmaps the pages outside `wanted`, and keeps the contents of the rest. CUDA cannot split a
   /// piece, so the wanted part of one is moved, on `stream`; without room for that, it stays whole.
+  /// It also does once the range is opened, since a peer may be using it at any time.
   void shrink_to(const ledger::RangeSet& wanted, cudaStream_t stream);
 
  private:
-  /// A handle to physical memory. A mapping keeps the memory alive without it.
-  class Physical;
-
-  void attach(ledger::Range range, const Physical& memory);
   void detach(ledger::Range piece);
   void split(ledger::Range piece, std::span<const ledger::Range> parts, cudaStream_t stream);
 
@@ -51,6 +53,7 @@ class AddressRange {
   CUdeviceptr base_ = 0;
   std::map<std::size_t, std::size_t> piece_ends_;
   ledger::RangeSet mapped_;
+  std::set<int> peers_;
 };
 
 }  // namespace stepgraph::detail

@@ -18,7 +18,7 @@ using ledger::total_bytes;
 Pool::Pool(int device, cudaStream_t stream, const cuda::Waiter& waiter,
            const ledger::Settings& settings)
     : device_{device}, stream_{stream}, waiter_{waiter}, settings_{settings} {
-  settings_.page_bytes = ledger::round_up(settings.page_bytes, AddressRange::granularity(device));
+  settings_.page_bytes = ledger::round_up(settings.page_bytes, PhysicalMemory::granularity(device));
   std::size_t free = 0;
   std::size_t total = 0;
   cuda::check(cudaMemGetInfo(&free, &total), "ask for the GPU's memory size");
@@ -45,13 +45,16 @@ Region& Pool::region_for(const std::string& tag) {
   return regions_.try_emplace(tag, tag, device_, region_capacity_, settings_).first->second;
 }
 
+void Pool::require_unpaused(const Storage& storage, const std::string& tag) const {
+  const auto region = regions_.find(tag);
+  if (region == regions_.end() || !region->second.paused()) return;
+  throw UsageError{fmt::format("cannot allocate {}: tag '{}' is paused", storage.describe(), tag)};
+}
+
 Pool::Place Pool::allocate(Storage& storage, const std::string& tag) {
   const Lock lock{mutex_};
+  require_unpaused(storage, tag);
   Region& region = region_for(tag);
-  if (region.paused()) {
-    throw UsageError{
-        fmt::format("cannot allocate {}: tag '{}' is paused", storage.describe(), tag)};
-  }
   const auto try_allocate = [&]() -> std::optional<Range> {
     const auto range = region.add({storage.bytes(), storage.name(), storage.weak_from_this()});
     if (!range) return range;
@@ -116,11 +119,12 @@ const Region* Pool::region_at(std::uintptr_t address) const {
 
 bool Pool::owns(std::uintptr_t address) const {
   const Lock lock{mutex_};
-  return region_at(address) != nullptr;
+  return region_at(address) != nullptr || peer_block_at(address) != nullptr;
 }
 
 std::shared_ptr<Storage> Pool::storage_at(std::uintptr_t address) const {
   const Lock lock{mutex_};
+  if (const PeerBlock* shared = peer_block_at(address)) return shared->block.storage.lock();
   const Region* region = region_at(address);
   if (region == nullptr) return nullptr;
   const std::size_t offset = address - region->address_of(0);
@@ -227,6 +231,7 @@ Region& Pool::pausable_region(const std::string& tag) {
 
 void Pool::pause(const std::string& tag, Contents contents) {
   const Lock lock{mutex_};
+  require_no_peers(tag);
   Region& region = pausable_region(tag);
   if (region.paused()) return;
   waiter_.before_pause();
@@ -255,6 +260,9 @@ void Pool::resume(const std::string& tag) {
 std::size_t Pool::reserved_bytes() const {
   std::size_t bytes = 0;
   for (const auto& [tag, region] : regions_) bytes += region.addresses().mapped().bytes();
+  for (const auto& [address, shared] : peer_blocks_) {
+    if (!shared.pages->is_imported) bytes += shared.pages->range().bytes();
+  }
   return bytes;
 }
 

@@ -10,6 +10,7 @@
 #include "cuda/waiter.hpp"
 #include "ledger/frame_book.hpp"
 #include "ledger/history.hpp"
+#include "memory/peer_pages.hpp"
 #include "memory/region.hpp"
 
 namespace stepgraph::detail {
@@ -45,10 +46,20 @@ class Pool {
   void rewritten(const Place& place, ledger::Range part);
   /// The lasting tensor that holds `address`, if any.
   std::shared_ptr<Storage> storage_at(std::uintptr_t address) const;
-  /// Every lasting tensor.
+  /// Every lasting tensor that no other process can write.
   std::vector<std::shared_ptr<Storage>> storages() const;
   /// Whether `address` is among the pool's reserved ones, in use or not.
   bool owns(std::uintptr_t address) const;
+
+  /// Mapped pages for a tensor that can be exported. See Note [Pages for peers].
+  std::shared_ptr<PeerPages> allocate_shareable(Storage& storage, const std::string& tag);
+  /// Maps the `bytes` that a peer has exported. They count toward no figure and no limit.
+  std::shared_ptr<PeerPages> import_pages(Storage& storage, const std::string& tag,
+                                          const ledger::Descriptor& exported, std::size_t bytes);
+  /// For the pages of either of those two, which stay mapped until the caller lets go of them.
+  void forget(const PeerPages& pages);
+  /// Lets the device `peer` use a tag's memory from now on.
+  void open(const std::string& tag, int peer);
 
   std::byte* arena() const { return arena_->addresses().base(); }
   std::size_t arena_capacity() const { return region_capacity_; }
@@ -88,6 +99,22 @@ class Pool {
  private:
   using Lock = std::lock_guard<std::recursive_mutex>;
 
+  struct PeerBlock {
+    Region::Block block;
+    std::string tag;
+    std::shared_ptr<PeerPages> pages;
+  };
+
+  void add_peer_block(const std::shared_ptr<PeerPages>& pages, Storage& storage,
+                      const std::string& tag);
+  const PeerBlock* peer_block_at(std::uintptr_t address) const;
+  /// Any one with this tag, or null.
+  const PeerBlock* peer_block_of(const std::string& tag) const;
+  std::set<int> opened_to(const std::string& tag) const;
+  /// Throws UsageError if peers keep the tag from being paused.
+  void require_no_peers(const std::string& tag) const;
+  void require_unpaused(const Storage& storage, const std::string& tag) const;
+
   /// Unmaps the pages that hold no lasting tensor. The device must be idle.
   void release_free_pages();
   Region& region_for(const std::string& tag);
@@ -108,6 +135,7 @@ class Pool {
   std::size_t region_capacity_ = 0;
   mutable std::recursive_mutex mutex_;
   std::map<std::string, Region> regions_;
+  std::map<std::uintptr_t, PeerBlock> peer_blocks_;
   Region* arena_ = nullptr;
   ledger::History history_;
   std::multiset<std::size_t> claims_;

@@ -79,6 +79,13 @@ std::vector<ledger::Segment> Pool::segments(const ledger::FrameBook* book) const
       }
     }
   }
+  for (const auto& [address, shared] : peer_blocks_) {
+    if (shared.pages->is_imported) continue;
+    all.push_back({.range = shared.pages->range(),
+                   .tag = shared.tag,
+                   .expandable = false,
+                   .blocks = {{address, shared.block.requested, shared.block.name}}});
+  }
   return all;
 }
 

@@ -41,6 +41,8 @@ class Storage : public std::enable_shared_from_this<Storage> {
   /// Whether no step may write it, so that taking its address can only be for a read.
   virtual bool is_read_only() const { return false; }
   virtual bool is_temporary() const { return false; }
+  /// Whether another process may read or write it at any time.
+  virtual bool is_shared_with_peers() const { return false; }
   /// The body for which this thread would be using it, if any.
   virtual std::shared_ptr<BodyRun> user() const;
   /// Notes that work on this Context's stream uses it. The first is its home.

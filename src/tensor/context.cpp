@@ -34,6 +34,13 @@ ContextOptions on_device(int device) {
 
 }  // namespace
 
+std::string detail::tag_of(const Label& label) {
+  if (label.tag == temporaries_tag || label.tag == internal_tag) {
+    throw UsageError{fmt::format("the tag '{}' is the library's own", label.tag)};
+  }
+  return label.tag.empty() ? default_tag : label.tag;
+}
+
 const std::shared_ptr<detail::Exchange>& ContextInternals::exchange(Context& context) {
   if (!context.exchange_) context.exchange_ = std::make_shared<detail::Exchange>(context.state_);
   return context.exchange_;
@@ -56,13 +63,9 @@ void Context::unlock() noexcept { state_->turn().unlock(); }
 
 AnyTensor Context::allocate(DType dtype, const Shape& shape, const Label& label) {
   const HostCall scope{*state_, "allocating a lasting tensor (the Frame makes temporaries)"};
-  if (label.tag == temporaries_tag || label.tag == detail::internal_tag) {
-    throw UsageError{fmt::format("the tag '{}' is the library's own", label.tag)};
-  }
   const std::size_t bytes = static_cast<std::size_t>(shape.size()) * size_of(dtype);
-  return TensorInternals::make(
-      state_->allocate(bytes, label.name, label.tag.empty() ? default_tag : label.tag), dtype,
-      shape);
+  return TensorInternals::make(state_->allocate(bytes, label.name, detail::tag_of(label)), dtype,
+                               shape);
 }
 
 void Context::synchronize() {

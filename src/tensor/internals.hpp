@@ -12,6 +12,10 @@ struct TensorInternals {
     storage->set_dtype(dtype);
     return {std::move(storage), 0, dtype, shape};
   }
+  static AnyTensor view(std::shared_ptr<detail::Storage> storage, std::size_t offset, DType dtype,
+                        const Shape& shape) {
+    return {std::move(storage), offset, dtype, shape};
+  }
   /// Throws UsageError for a tensor with no memory.
   static detail::Storage& storage(const AnyTensor& tensor);
   static ledger::Range part(const AnyTensor& tensor) {
@@ -40,6 +44,8 @@ struct ContextInternals {
 };
 
 namespace detail {
+/// The tag for a lasting tensor. Throws UsageError for one of the library's own.
+std::string tag_of(const Label& label);
 /// Throws UsageError unless the tensors have the same number of elements and do not overlap.
 void require_matching(const char* operation, const AnyTensor& to, const AnyTensor& from);
 }  // namespace detail
