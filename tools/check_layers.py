@@ -16,6 +16,8 @@ def offence(path: Path, header: str) -> str | None:
     """Why the file at `path`, from the root, may not include `header`."""
     used = header.lstrip("./").rpartition("/")[0].partition("/")[0]
     if path.parts[0] != "src":
+        if header.startswith("cuda/") and "." not in header:
+            return None  # The toolkit's own, such as <cuda/atomic>.
         return "only public headers may be used here" if used in [*LAYERS, "src"] else None
     layer = path.parts[1]
     if layer not in LAYERS:

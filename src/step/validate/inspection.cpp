@@ -81,12 +81,13 @@ void check_pointer(const Event& node, std::uint64_t address, bool is_gone, Devic
   if (node.kind != Kind::kernel || device.pool().owns(address)) return;
   const cudaPointerAttributes attributes = attributes_of(address);
   if (attributes.type == cudaMemoryTypeDevice && attributes.device != device.ordinal() &&
-      attributes.devicePointer == nullptr) {
+      attributes.devicePointer == nullptr && !cuda::is_open_to(device.ordinal(), address)) {
     found.push_back({Rule::wrong_device, rules::Level::error,
                      fmt::format("{} runs on device {} with a pointer into device {}'s memory",
                                  rules::describe(node), device.ordinal(), attributes.device),
                      "the kernel faults when it touches the memory",
-                     "allocate on the step's device, or enable peer access"});
+                     "allocate on the step's device; or use open_to_device for a Context's memory, "
+                     "and enable peer access for your own"});
   }
 }
 

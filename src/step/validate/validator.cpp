@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cuda/driver.hpp"
 #include "rules/trace_checker.hpp"
 #include "step/validate/stack_addresses.hpp"
 
@@ -23,6 +24,19 @@ bool is_replay_only(const Finding& finding) {
 bool is_pageable_upload(const trace::Event& event) {
   return event.kind == trace::Kind::copy && event.source_memory == trace::Memory::pageable &&
          event.memory != trace::Memory::pageable && !event.has(trace::flag::blocking);
+}
+
+/// Virtual memory is opened to a device long before any call is watched, so the driver is asked.
+std::optional<trace::Event> access_shown_by(const trace::Event& event, int device) {
+  if (event.kind != trace::Kind::memory_found || event.memory != trace::Memory::device ||
+      event.device < 0 || event.device == device || !cuda::is_open_to(device, event.address)) {
+    return std::nullopt;
+  }
+  trace::Event access = event;
+  access.kind = trace::Kind::peer_access;
+  access.device = device;
+  access.value = static_cast<std::uint64_t>(event.device);
+  return access;
 }
 
 }  // namespace
@@ -65,6 +79,7 @@ Findings Validator::judge(Mode mode, bool is_cut_short) const {
   rules::TraceChecker judge{{.skip_steps = 0, .same_body = true}};
   for (const auto* events : {&warm_up_events_, &capture_events_}) {
     for (const trace::Event& event : *events) {
+      if (const auto access = access_shown_by(event, device_.ordinal())) judge.add(*access);
       if (mode != Mode::recapture || !is_pageable_upload(event)) {
         judge.add(event);
         continue;

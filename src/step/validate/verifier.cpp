@@ -95,6 +95,16 @@ class State {
   ledger::RangeSet scratch_;
 };
 
+/// Peers would hear each signal twice, and lose what they had written when the state is put back.
+void refuse_peer_memory(const Recording& recording) {
+  for (const auto& storage : recording.footprint.used) {
+    if (!storage->is_shared_with_peers()) continue;
+    throw UsageError{fmt::format(
+        "verify() would run the step twice over {}, which peers may be using; use audit()",
+        storage->describe())};
+  }
+}
+
 struct Mismatch {
   std::string tensor;
   std::string text;
@@ -138,6 +148,8 @@ void verify_iteration(const Verification& job) {
   std::optional<Recording> contrary;
   if (order == plan::Order::by_data) contrary = job.capture(&plan, plan::Order::contrary);
   const plan::Graph& graph = job.validator.prepare(second);
+  refuse_peer_memory(second);
+  if (job.live != nullptr) refuse_peer_memory(*job.live);
   std::string problems;
   Findings findings = job.validator.compare(job.validator.prepare(first), graph);
   if (has_error(findings)) {
