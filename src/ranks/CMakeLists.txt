@@ -1,6 +1,6 @@
 stepgraph_add_layer(rendezvous
-  SOURCES channel.cpp environment.cpp hub.cpp invitation.cpp launcher.cpp rounds.cpp socket.cpp
-          split.cpp
+  SOURCES ancestors.cpp channel.cpp environment.cpp hub.cpp invitation.cpp job_name.cpp launcher.cpp
+          rounds.cpp socket.cpp split.cpp
   LIBRARIES Threads::Threads)
 if(STEPGRAPH_HOST_ONLY)
   return()

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <cstdint>
 #include <cstdlib>
 #include <optional>
 
@@ -12,8 +13,6 @@
 namespace stepgraph {
 namespace ranks {
 namespace {
-
-constexpr int most_ranks = 1 << 20;
 
 struct Launcher {
   const char* rank;
@@ -51,34 +50,37 @@ std::string choose_host(const Environment& environment, const Launcher& launcher
   if (local_size == world.size) return World{}.host;
   for (const char* name : {"MASTER_ADDR", "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"}) {
     const std::string value = environment.text(name);
-    if (!value.empty()) return value == "localhost" ? World{}.host : first_host(value);
+    if (value.empty()) continue;
+    // Rank 0's machine may call itself so while the others know its real name, as under torchrun.
+    // By this name it listens on every address.
+    if (local_size && is_loopback(value)) return "localhost";
+    return value == "localhost" ? World{}.host : first_host(value);
   }
   if (!local_size && world.local_rank == world.rank) return World{}.host;
   throw UsageError{
       "the ranks are on several machines: set MASTER_ADDR to that of rank 0 (mpirun -x)"};
 }
 
-int choose_port(const Environment& environment, const World& world) {
-  constexpr int last_port = 65535;
-  if (const auto port = environment.number("STEPGRAPH_PORT", 1, last_port)) return *port;
+int choose_port(const Environment& environment, const JobName& name) {
+  if (const auto port = environment.port("STEPGRAPH_PORT")) return *port;
   // torchrun's own store holds MASTER_PORT.
-  const auto master = environment.number("MASTER_PORT", 1, last_port);
-  if (master && environment.text("TORCHELASTIC_RUN_ID").empty()) return *master;
-  return 20000 + static_cast<int>(trace::hash_bytes(world.job) % 9000);  // Below ephemeral ones.
+  const auto master = environment.port("MASTER_PORT");
+  if (master && !environment.has("TORCHELASTIC_RUN_ID")) return *master;
+  const std::uint64_t hash = trace::hash_bytes(name.is_guess ? "" : name.text);
+  return 20000 + static_cast<int>(hash % 9000);  // Below ephemeral ones.
 }
 
 }  // namespace
 
-World read_world(const std::function<const char*(const char*)>& get) {
+World read_world(const Environment::Lookup& get, const FindAncestors& find_ancestors) {
   const Environment environment{get};
-  // A batch script has Slurm's variables too, but what it starts without srun is alone.
-  const bool is_batch_script =
-      environment.text("ENVIRONMENT") == "BATCH" && environment.text("SLURM_STEP_ID").empty();
   World world;
   for (const Launcher& launcher : launchers) {
-    if (environment.text(launcher.rank).empty()) continue;
-    if (&launcher == &launchers.back() && is_batch_script) break;
-    const std::optional<int> size = environment.number(launcher.size, 1, most_ranks);
+    if (!environment.has(launcher.rank)) continue;
+    const std::optional<int> size = &launcher == &launchers.back()
+                                        ? slurm_step_size(environment)
+                                        : environment.number(launcher.size, 1, most_ranks);
+    if (&launcher == &launchers.back() && size == 1) break;
     if (!size) {
       throw UsageError{fmt::format("{} is set, but {} is not", launcher.rank, launcher.size)};
     }
@@ -89,14 +91,11 @@ World read_world(const std::function<const char*(const char*)>& get) {
     if (environment.text(local_rank).empty()) local_rank = launchers.back().local_rank;
     world.local_rank = environment.number(local_rank, 0, *size - 1).value_or(world.rank);
     if (world.size == 1) break;
-    for (const char* name : {"TORCHELASTIC_RUN_ID", "MASTER_PORT", "SLURM_JOB_ID", "PMIX_NAMESPACE",
-                             "OMPI_MCA_ess_base_jobid"}) {
-      world.job += environment.text(name) + '/';
-    }
-    // Under an inner launcher, each machine may have been started as a step of its own.
-    if (&launcher == &launchers.back()) world.job += environment.text("SLURM_STEP_ID");
     world.host = choose_host(environment, launcher, world);
-    world.port = choose_port(environment, world);
+    const JobName name = name_job(
+        environment, {launcher.rank, world.size, world.host == World{}.host}, find_ancestors);
+    world.job = name.text;
+    world.port = choose_port(environment, name);
     break;
   }
   return world;

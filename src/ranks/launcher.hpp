@@ -1,15 +1,13 @@
 // What launchers say about a job, in the environment.
 #pragma once
 
-#include <functional>
-
-#include "ranks/environment.hpp"
+#include "ranks/job_name.hpp"
 #include "stepgraph/world.hpp"
 
 namespace stepgraph::ranks {
 
-/// `get` is as `std::getenv`.
-World read_world(const std::function<const char*(const char*)>& get);
+World read_world(const Environment::Lookup& get,
+                 const FindAncestors& find_ancestors = read_ancestors);
 
 /// Whether this process is rank 0 of its launcher, or has none.
 bool is_first_of_launcher(const Environment& environment);

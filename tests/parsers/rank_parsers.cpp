@@ -20,7 +20,8 @@ void read_launcher(const std::string& bytes) {
   std::map<std::string, std::string> variables;
   std::istringstream lines{bytes};
   for (std::string name; std::getline(lines, name, '=');) std::getline(lines, variables[name]);
-  ranks::read_world([&](const char* name) { return variables[name].c_str(); });
+  ranks::read_world([&](const char* name) { return variables[name].c_str(); },
+                    [] { return std::vector<ranks::Ancestor>{}; });
 }
 
 /// A connection on the loopback, which has sent `bytes` and waits to be accepted.

@@ -1,15 +1,19 @@
 // Ranks as threads, over loopback.
 #include "ranks/channel.hpp"
 
+#include <fmt/ranges.h>
 #include <sys/socket.h>
 
 #include <functional>
 
+#include "ranks/invitation.hpp"
+#include "ranks/split.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
 
 using namespace stepgraph;
 using ranks::Channel;
+using ranks::Membership;
 using ranks::Socket;
 using Strings = std::vector<std::string>;
 
@@ -56,6 +60,27 @@ std::string await_failure(Channel& channel, int /*rank*/) {
   channel.poll();
   return "no failure";
 }
+
+/// Four ranks as the rows {0, 1} and {2, 3}, and the columns {2, 0} and {3, 1}.
+struct HostGrid {
+  HostGrid(Channel& line, int rank) : channel{line}, all{Membership::whole_job(rank, 4)} {
+    row = divide(all, {rank / 2 * 2, rank / 2 * 2 + 1});
+    column = divide(all, {rank % 2 + 2, rank % 2});
+  }
+
+  Membership divide(Membership& parent, const std::vector<int>& members) {
+    return ranks::split(channel, parent, members, [] { return ""; }).membership;
+  }
+  /// The job's ranks in `group`, as they say themselves.
+  std::string roll_call(const Membership& group) {
+    return fmt::to_string(fmt::join(channel.gather(std::to_string(all.rank), group.name), ""));
+  }
+
+  Channel& channel;
+  Membership all;
+  Membership row;
+  Membership column;
+};
 
 }  // namespace
 
@@ -144,4 +169,95 @@ TEST_CASE("ranks that disagree about the job are refused") {
   larger.size = 4;
   CHECK_THROWS_WITH(Channel(larger, job.deadline), "rank 1 counts 4 ranks, and rank 0 counts 3");
   CHECK_THAT(first.get()[0], mentions("counts 4 ranks"));
+}
+
+TEST_CASE("sub-groups have rounds of their own") {
+  const Strings results = Job{4}.run({0, 1, 2, 3}, [](Channel& channel, int rank) {
+    HostGrid grid{channel, rank};
+    for (int round = 0; round < rank / 2 * 50; ++round) grid.roll_call(grid.row);
+    const auto reversed =
+        ranks::split(channel, grid.column, {1, 0}, [&] { return fmt::format("from {}", rank); });
+    std::string heard = reversed.invitation;
+    for (const auto& group : {grid.row, grid.column, reversed.membership, grid.all}) {
+      heard += ' ' + grid.roll_call(group);
+    }
+    return heard;
+  });
+  CHECK(results == Strings{"from 0 01 20 02 0123", "from 1 01 31 13 0123", "from 0 23 20 02 0123",
+                           "from 1 23 31 13 0123"});
+}
+
+TEST_CASE("lists that do not divide a group are refused on every rank") {
+  const auto check_refused = [](const std::vector<int>& third, const std::vector<int>& last,
+                                const std::string& why) {
+    const std::vector<std::vector<int>> lists{{0, 1}, {0, 1}, third, last};
+    const Strings results =
+        Job{4}.run({0, 1, 2, 3}, [&](Channel& channel, int rank) -> std::string {
+          HostGrid grid{channel, rank};
+          try {
+            return grid.divide(grid.all, lists[rank]).name;
+          } catch (const UsageError& error) {
+            return grid.roll_call(grid.all) + error.what();
+          }
+        });
+    CHECK(results == Strings(4, "0123" + why));
+  };
+  check_refused({2, 3}, {3, 2}, "rank 2 lists the sub-group {2, 3}, but rank 3 lists {3, 2}");
+  check_refused({2}, {3, 3}, "rank 3 lists the sub-group {3, 3}, which has rank 3 twice");
+  check_refused({2}, {3, 4}, "rank 3 lists the sub-group {3, 4}, but a group of 4 has no rank 4");
+  check_refused({2}, {}, "rank 3 lists the sub-group {}, which it is not in");
+}
+
+TEST_CASE("a rank that holds up one group through another is named") {
+  const Strings results =
+      Job{4, Channel::Seconds{1}}.run({0, 1, 2, 3}, [](Channel& channel, int rank) {
+        HostGrid grid{channel, rank};
+        if (rank == 3) return await_failure(channel, rank);
+        if (rank == 0) return grid.roll_call(grid.column);
+        std::this_thread::sleep_for(Channel::Seconds{0.1});  // So rank 0's deadline comes first.
+        return grid.roll_call(rank == 2 ? grid.row : grid.column);
+      });
+  CHECK(results == Strings(4, "rank 3 did not catch up within 1 s"));
+}
+
+TEST_CASE("ranks that wait for each other in different groups are told so") {
+  for (const std::string& result : Job{4}.run({0, 1, 2, 3}, [](Channel& channel, int rank) {
+         HostGrid grid{channel, rank};
+         return grid.roll_call(rank == 0 || rank == 3 ? grid.row : grid.column);
+       })) {
+    CHECK_THAT(result, mentions("wait for each other in different groups"));
+  }
+}
+
+TEST_CASE("a sub-group goes on after rank 0 is done") {
+  const Strings results = Job{4}.run({0, 1, 2, 3}, [](Channel& channel, int rank) -> std::string {
+    HostGrid grid{channel, rank};
+    if (rank < 2) return "";
+    std::this_thread::sleep_for(Channel::Seconds{0.2});
+    return grid.roll_call(grid.row);
+  });
+  CHECK(results == Strings{"", "", "23", "23"});
+}
+
+TEST_CASE("the ranks of a borrowed communicator follow MASTER_ADDR and STEPGRAPH_PORT") {
+  std::map<std::string, std::string> variables{
+      {"RANK", "0"}, {"MASTER_ADDR", "head"}, {"STEPGRAPH_PORT", std::to_string(free_port())}};
+  const ranks::Environment environment{[&](const char* name) { return variables[name].c_str(); }};
+  const auto place_given = [&](Socket& listener) {
+    return ranks::accept(ranks::invite(environment, listener), environment, 1, 2);
+  };
+  Socket first;
+  const World world = place_given(first);
+  CHECK(world.host == "head");
+  CHECK(std::to_string(world.port) == variables["STEPGRAPH_PORT"]);
+
+  variables["RANK"] = "4";  // A communicator of some of the ranks, while the first has the port.
+  Socket second;
+  const World other = place_given(second);
+  CHECK(other.host == "127.0.0.1");
+  CHECK(other.port == second.port());
+  CHECK(other.job != world.job);
+
+  variables["STEPGRAPH_PORT"] = "x";
+  CHECK_THROWS_WITH(place_given(second), mentions("STEPGRAPH_PORT is 'x'"));
 }

@@ -129,7 +129,9 @@ TEST_CASE("rank: one is killed", "[.rank]") {
              sg::Seconds{Clock::now() - began}.count() - 0.2);
 }
 TEST_CASE("killing one rank ends the other") {
-  const auto [survivor, killed] = run_ranks_of("rank: one is killed");
+  const std::vector<Outcome> outcomes = run_ranks_of("rank: one is killed", 2, 60);
+  const Outcome& survivor = outcomes[0];
+  const Outcome& killed = outcomes[1];
   WARN(survivor.output);
   CHECK(survivor.exit_code == 0);
   CHECK(killed.exit_code != 0);

@@ -1,4 +1,4 @@
-// A case tagged [.rank] is hidden, and is what each of two processes runs.
+// A case tagged [.rank] is hidden, and is what each of several processes runs.
 #pragma once
 
 #include <stepgraph/ranks.hpp>
@@ -7,16 +7,21 @@
 #include "library/thrown.hpp"
 #include "support/ranks.hpp"
 
-/// Runs the hidden case `name` as two ranks.
-inline std::array<Outcome, 2> run_ranks_of(const std::string& name) {
-  return run_two_ranks(
-      fmt::format("'{}' '{}'", std::filesystem::read_symlink("/proc/self/exe").string(), name));
+/// Runs the hidden case `name` as `size` ranks.
+inline std::vector<Outcome> run_ranks_of(const std::string& name, int size, int seconds = 90) {
+  return run_ranks(fmt::format("{} '{}'", this_program(), name), size, seconds);
 }
 
-inline void check_both_pass(const std::string& name) {
-  for (const Outcome& outcome : run_ranks_of(name)) {
-    INFO(outcome.output);
-    CHECK(outcome.exit_code == 0);
-    CHECK_THAT(outcome.output, mentions("All tests passed"));
+inline void check_passed(const std::vector<Outcome>& outcomes) {
+  for (std::size_t rank = 0; rank < outcomes.size(); ++rank) {
+    INFO("rank " << rank << ": " << outcomes[rank].output);
+    CHECK(outcomes[rank].exit_code == 0);
+    CHECK_THAT(outcomes[rank].output, mentions("All tests passed"));
   }
 }
+
+inline void check_all_pass(const std::string& name, int size) {
+  check_passed(run_ranks_of(name, size));
+}
+
+inline void check_both_pass(const std::string& name) { check_passed(run_ranks_of(name, 2, 60)); }

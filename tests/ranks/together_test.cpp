@@ -4,6 +4,10 @@
 #include "ranks/nccl.hpp"
 #include "ranks/rig.hpp"
 
+#ifdef STEPGRAPH_HAS_NCCL
+#include <nccl.h>
+#endif
+
 namespace {
 
 /// Ends with `ranks` destroyed before the step whose graph uses it.
@@ -75,6 +79,44 @@ TEST_CASE("rank: borrowed communicator", "[.rank]") {
 TEST_CASE("two ranks bring their own communicator") {
   check_both_pass("rank: borrowed communicator");
 }
+
+#ifdef STEPGRAPH_HAS_NCCL
+// NCCL then starts, and launches each collective, on threads of its own.
+TEST_CASE("rank: non-blocking communicator", "[.rank]") {
+  CHECK(std::getenv("NCCL_GRAPH_REGISTER") != nullptr);  // Before NCCL could have read it.
+  setenv("NCCL_COMM_BLOCKING", "0", 1);                  // For the sub-group.
+  namespace nccl = sg::ranks::nccl;
+  const sg::World world = sg::World::from_environment();
+  sg::Context gpu;
+  REQUIRE(cudaSetDevice(0) == cudaSuccess);
+  const std::string id = sg::ranks::Channel{world, sg::Seconds{30}}
+                             .gather(world.rank == 0 ? nccl::make_id() : "")
+                             .at(0);
+  ncclUniqueId bytes{};
+  id.copy(bytes.internal, sizeof bytes.internal);
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ncclComm* own = nullptr;
+  const ncclResult_t status = ncclCommInitRankConfig(&own, world.size, bytes, world.rank, &config);
+  CAPTURE(status);
+  REQUIRE((status == ncclInProgress || status == ncclSuccess));
+  std::optional<sg::Communicator> ranks{std::in_place, gpu, own};
+  {
+    sg::Communicator reversed{ranks.value(), {1, 0}};
+    const auto sent = gpu.zeros<int>({1});
+    const auto received = gpu.zeros<int>({1});
+    sg::fill(gpu, sent, world.rank + 1);
+    reversed.send_receive(gpu, sent, world.rank, received, world.rank);
+    CHECK(scalar(gpu, received) == 2 - world.rank);
+  }
+  use_every_collective(gpu, ranks);
+  REQUIRE(own != nullptr);
+  nccl::destroy(own);
+}
+TEST_CASE("two ranks bring a non-blocking communicator that is not ready yet") {
+  check_both_pass("rank: non-blocking communicator");
+}
+#endif
 
 // Ranks may keep different orders. Here one may never race, so its graph meets both of the other's.
 TEST_CASE("rank: race", "[.rank]") {
