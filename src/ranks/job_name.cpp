@@ -25,10 +25,8 @@ std::string values_of(const Environment& environment, std::initializer_list<cons
 // the same on every machine, and no other job can have it.
 std::string hydra_address(const std::vector<Ancestor>& ancestors) {
   for (const Ancestor& ancestor : ancestors) {
-    auto option = std::ranges::find(ancestor.arguments, "--control-port");
-    if (option != ancestor.arguments.end() && ++option != ancestor.arguments.end()) {
-      return "mpiexec " + *option;
-    }
+    const auto option = std::ranges::find(ancestor.arguments, "--control-port");
+    if (ancestor.arguments.end() - option >= 2) return "mpiexec " + option[1];
   }
   return "";
 }

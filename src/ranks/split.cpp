@@ -15,7 +15,7 @@ namespace {
 /// Short enough for a statement, and different for different lists.
 std::string list_text(const std::vector<int>& members) {
   constexpr std::size_t most_shown = 200;
-  const std::string text = fmt::format("{{{}}}", fmt::join(members, ", "));
+  std::string text = fmt::format("{{{}}}", fmt::join(members, ", "));
   if (text.size() <= most_shown) return text;
   return fmt::format("{}...}} (hash {:x})", text.substr(0, most_shown), trace::hash_bytes(text));
 }

@@ -79,6 +79,7 @@ std::string example_messages() {
 
 std::vector<Parser> rank_parsers() {
   return {{"launcher", read_launcher,
-           "SLURM_PROCID=1\nSLURM_NTASKS=4\nSLURM_LOCALID=0\nSLURM_JOB_NODELIST=g[03-08,11],b\n"},
+           "SLURM_PROCID=1\nSLURM_NTASKS=4\nSLURM_LOCALID=0\nSLURM_JOB_NODELIST=g[03-08,11],b\n"
+           "SLURM_JOB_ID=77\nSLURM_STEP_ID=0\n"},
           {"messages", serve_messages, example_messages()}};
 }

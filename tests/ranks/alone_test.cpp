@@ -31,9 +31,10 @@ TEST_CASE("a fake rank acts as if every rank held its data") {
 TEST_CASE("a fake rank has sub-groups and neighbours") {
   sg::Context gpu;
   sg::Communicator ranks{gpu, sg::World::fake(8, 5)};
-  sg::Communicator half{ranks, {7, 6, 5, 4}};
-  sg::Communicator pair{half, {0, 2}};
-  CHECK(std::vector{half.rank(), half.size(), pair.rank(), pair.size()} == std::vector{2, 4, 1, 2});
+  sg::Communicator upper{ranks, {7, 6, 5, 4}};
+  sg::Communicator pair{upper, {0, 2}};
+  CHECK(std::vector{upper.rank(), upper.size(), pair.rank(), pair.size()} ==
+        std::vector{2, 4, 1, 2});
   CHECK_THROWS_WITH(sg::Communicator(ranks, {0, 1}), mentions("which it is not in"));
 
   const auto whole = gpu.empty<int>({4});
@@ -43,18 +44,18 @@ TEST_CASE("a fake rank has sub-groups and neighbours") {
                   sg::iota(f, whole);
                   pair.overlap(f).reduce_scatter(whole.slice(2, 4), whole);
                   pair.all_gather(f, whole, whole.slice(2, 4));
-                  half.send_receive(f, whole, 3, received, 1);
-                  half.send(f, whole, 0);
-                  half.receive(f, received, 0);
+                  upper.send_receive(f, whole, 3, received, 1);
+                  upper.send(f, whole, 0);
+                  upper.receive(f, received, 0);
                 },
                 strictly()};
   run(step, 6);
   step.audit();
   CHECK(gpu.download(received) == std::vector{2, 3, 2, 3});
   CHECK_THROWS_WITH(pair.all_gather(gpu, whole, whole.slice(0, 2)), mentions("from element 2"));
-  CHECK_THROWS_WITH(half.send(gpu, whole, 4), mentions("has no rank 4"));
-  CHECK_THROWS_WITH(half.receive(gpu, whole, 2), mentions("send to itself only"));
-  CHECK_THROWS_WITH(half.send_receive(gpu, whole, 0, whole, 1), mentions("must not overlap"));
+  CHECK_THROWS_WITH(upper.send(gpu, whole, 4), mentions("has no rank 4"));
+  CHECK_THROWS_WITH(upper.receive(gpu, whole, 2), mentions("send to itself only"));
+  CHECK_THROWS_WITH(upper.send_receive(gpu, whole, 0, whole, 1), mentions("must not overlap"));
 }
 
 TEST_CASE("a collective on a helper thread ties its step to the ranks") {
