@@ -20,7 +20,8 @@ void read_launcher(const std::string& bytes) {
   std::map<std::string, std::string> variables;
   std::istringstream lines{bytes};
   for (std::string name; std::getline(lines, name, '=');) std::getline(lines, variables[name]);
-  ranks::read_world([&](const char* name) { return variables[name].c_str(); });
+  ranks::read_world([&](const char* name) { return variables[name].c_str(); },
+                    [] { return std::vector<ranks::Ancestor>{}; });
 }
 
 /// A connection on the loopback, which has sent `bytes` and waits to be accepted.
@@ -78,6 +79,7 @@ std::string example_messages() {
 
 std::vector<Parser> rank_parsers() {
   return {{"launcher", read_launcher,
-           "SLURM_PROCID=1\nSLURM_NTASKS=4\nSLURM_LOCALID=0\nSLURM_JOB_NODELIST=g[03-08,11],b\n"},
+           "SLURM_PROCID=1\nSLURM_NTASKS=4\nSLURM_LOCALID=0\nSLURM_JOB_NODELIST=g[03-08,11],b\n"
+           "SLURM_JOB_ID=77\nSLURM_STEP_ID=0\n"},
           {"messages", serve_messages, example_messages()}};
 }
