@@ -8,7 +8,8 @@ namespace {
 
 /// Rank 0 of two, whose peer always says the same.
 struct Peer final : detail::Participant {
-  explicit Peer(std::string statement) : says{std::move(statement)} {}
+  explicit Peer(std::string statement, std::uint64_t order = 0)
+      : Participant{order}, says{std::move(statement)} {}
 
   std::vector<std::string> agree(const std::string& statement) override {
     heard = statement;
@@ -59,6 +60,15 @@ TEST_CASE("a rank that does something else is named") {
   CHECK_THROWS_WITH(ranks.require_same("captures"),
                     mentions("this one captures, and rank 1 audits"));
   CHECK_THROWS_WITH(ranks.settle(Mode::replay), mentions("out of step"));
+}
+
+TEST_CASE("groups are asked from the oldest on and hear what the older ones found") {
+  const auto younger = std::make_shared<Peer>("audits", 2);
+  detail::RankAgreement ranks{[] {}};
+  ranks.add(younger);
+  ranks.add(std::make_shared<Peer>("captures", 1));
+  CHECK_THROWS_WITH(ranks.require_same("audits"), mentions("rank 1 captures"));
+  CHECK_THAT(younger->heard, mentions("rank 1 captures"));
 }
 
 TEST_CASE("a participant releases the steps that still use it") {

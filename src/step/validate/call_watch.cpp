@@ -18,6 +18,21 @@ bool is_pinned(std::uint64_t address) {
   return attributes.type == cudaMemoryTypeHost;
 }
 
+/// Whether NCCL started the thread of this call. A non-blocking communicator launches from one.
+bool is_on_nccls_thread(const trace::Event& event) {
+  if (!event.stack) return false;
+  bool is_nccls = false;
+  for (const trace::FramePtr& frame : event.stack->frames()) {
+    const auto is_in = [&](const char* name) {
+      return frame->module.find(name) != std::string::npos;
+    };
+    if (frame->module.empty() || is_in("/libc.so") || is_in("/libc-") || is_in("/libpthread"))
+      continue;
+    is_nccls = is_in("/libnccl");
+  }
+  return is_nccls;
+}
+
 /// Another thread works for another Context if it uses that one's streams. Otherwise it may be a
 /// helper of the body, and so is in the part that the body is in.
 void attribute_other_threads(std::vector<trace::Event>& events, const Device& device) {
@@ -27,6 +42,8 @@ void attribute_other_threads(std::vector<trace::Event>& events, const Device& de
   for (trace::Event& event : std::span{begin, events.end()}.subspan(1)) {
     if (event.thread == own->thread) {
       if (!event.has(trace::flag::muted) || event.in_body) own = &event;
+    } else if (is_on_nccls_thread(event)) {
+      event.flags |= trace::flag::muted;
     } else if (device.is_stream_of_another(reinterpret_cast<cudaStream_t>(event.stream))) {
       event.in_body = true;
     } else if (!event.in_body && own != &*begin) {
