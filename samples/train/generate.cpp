@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "layers/sampler.hpp"
+
 namespace train {
 
 // The window is always whole, so one graph serves every length. Attention is causal, so the padding
@@ -18,8 +20,9 @@ std::vector<int> generate(sg::Context& gpu, Gpt& model, const Options& options, 
   step_options.seed = ~options.seed;
   sg::Step step{gpu,
                 [&](sg::Frame& f) {
-                  sample(f, model.predict(f, window.tensor()), position.tensor(), vocabulary,
-                         options.temperature, f.random(), next.tensor());
+                  sample(f, model.predict(f, window.tensor()), position.tensor(),
+                         {vocabulary, options.top_k, options.temperature}, f.random(),
+                         next.tensor());
                 },
                 step_options};
 
