@@ -4,6 +4,7 @@
 
 #include "parsers.hpp"
 #include "restart/metrics.hpp"
+#include "tokenizer/tokenizer.hpp"
 #include "train/sample_run.hpp"
 #include "train/saved_gpt2.hpp"
 
@@ -53,10 +54,21 @@ void read_checkpoint_header(const std::string& header) {
   train::read_checkpoint(as_file(file), {saved.run.options, saved.run.corpus});
 }
 
+void load_checkpoint_header(const std::string& header) {
+  const std::string path = as_file(with_checksum(with_length(header) + saved_checkpoint().data));
+  train::read_weights(path, train::describe_model(path).shape);
+}
+
+void read_tokenizer(const std::string& bytes) {
+  const train::Tokenizer tokenizer{as_file(bytes), "", 100};
+  tokenizer.decode(tokenizer.encode("ab a"));
+}
+
 void read_model_settings(const std::string& bytes) {
   const SavedGpt2 model;
   model.folder.write("config.json", bytes);
   model.read();
+  train::describe_model(model.folder / "");
 }
 
 void resume_metrics(const std::string& bytes) {
@@ -74,6 +86,11 @@ void resume_metrics(const std::string& bytes) {
 std::vector<Parser> restart_parsers() {
   return {{"safetensors", read_safetensors, example_safetensors()},
           {"checkpoint", read_checkpoint_header, saved_checkpoint().header},
+          {"stored model", load_checkpoint_header, saved_checkpoint().header},
+          {"vocabulary", read_tokenizer, R"({"a":0,"b":1,"ab":2,"Ġ":3,"<|endoftext|>":4})"},
+          {"tokenizer", read_tokenizer,
+           R"({"added_tokens":[{"id":4,"content":"<>"}],"pre_tokenizer":{"type":"ByteLevel"},)"
+           R"("model":{"vocab":{"a":0,"b":1,"ab":2,"Ġ":3},"merges":[["a","b"]]}})"},
           {"model settings", read_model_settings,
            R"({"model_type":"gpt2","n_head":2,"activation_function":"gelu_pytorch_tanh"})"},
           {"metrics", resume_metrics, "{\"step\":1,\"loss\":4.5}\n{\"step\":2,\"val_loss\":4}\n"}};

@@ -140,6 +140,30 @@ TEST_CASE("the recipe may change on resuming and each change is told") {
   CHECK(Keeper{run.options, run.corpus}.start() == run.checkpoint(7));
 }
 
+TEST_CASE("a change to the optimizer is told unless the checkpoint does not record it") {
+  SampleRun run;
+  run.save(7);
+  Recipe& recipe = run.options.recipe;
+  recipe.beta1 = recipe.beta2 = recipe.epsilon = 0.5F;
+  recipe.weight_decay = recipe.clip_norm = recipe.final_share = 0;
+  CHECK(run.read().changes ==
+        std::vector<std::string>{"beta1 was 0.9 and is now 0.5", "beta2 was 0.99 and is now 0.5",
+                                 "clip_norm was 1 and is now 0", "epsilon was 1e-08 and is now 0.5",
+                                 "final_share was 0.1 and is now 0",
+                                 "weight_decay was 0.1 and is now 0"});
+  run.options.checkpoint = "tests/train/data/version-1.safetensors";
+  CHECK(run.read().changes.empty());
+}
+
+TEST_CASE("a model too deep for its checkpoint to be read is refused at the start") {
+  SampleRun run;
+  run.options.config.layers = RunDescription::most_layers;
+  run.save(7);
+  CHECK(run.read().checkpoint == run.checkpoint(7));
+  ++run.options.config.layers;
+  CHECK_THROWS_WITH((Keeper{run.options, run.corpus}), mentions("at most 200 layers"));
+}
+
 TEST_CASE("a step's sequences do not depend on how they are divided") {
   std::string text;
   for (int i = 0; i < 100; ++i) text += std::to_string(i);

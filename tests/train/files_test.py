@@ -1,5 +1,7 @@
 """Compares the trainer's files with Python's. Usage: files_test.py CASE FILE_TOOL"""
 
+import random
+import subprocess
 import zlib
 from pathlib import Path
 
@@ -39,18 +41,22 @@ def checkpoint(tool):
         print(f"{path.name}: {len(tensors)} tensors and the checksum are right")
 
 
-def published(tool):
-    require_packages("numpy", "safetensors", "huggingface_hub")
-    import numpy as np
+def download(name):
     from huggingface_hub import hf_hub_download
-    from safetensors.numpy import load_file
 
     try:
-        hf_hub_download("openai-community/gpt2", "config.json")
-        model = Path(hf_hub_download("openai-community/gpt2", "model.safetensors"))
+        return Path(hf_hub_download("openai-community/gpt2", name))
     except Exception as error:  # noqa: BLE001 (the type depends on the client's version)
         skip(f"cannot download GPT-2: {error}")
 
+
+def published(tool):
+    require_packages("numpy", "safetensors", "huggingface_hub")
+    import numpy as np
+    from safetensors.numpy import load_file
+
+    download("config.json")
+    model = download("model.safetensors")
     layout = succeed(tool, "load-gpt2", model.parent, "flat").splitlines()
     flat = np.memmap("flat", "<f4", "r")
     theirs = load_file(model)
@@ -70,4 +76,41 @@ def published(tool):
     print(f"{len(layout)} tensors with {count} parameters are equal")
 
 
-main(checkpoint, published)
+def prompts(tool):
+    require_packages("tokenizers", "huggingface_hub")
+    from tokenizers import Tokenizer
+
+    whole, vocabulary, _ = map(download, ("tokenizer.json", "vocab.json", "merges.txt"))
+    Path("encoder.json").write_bytes(vocabulary.read_bytes())  # With no merges beside it.
+    chance = random.Random(0)
+    pieces = [*"   \n\t'.,-1", *"s t re ve m ll d S the 2024 é ß Ж 日本 한 — ” ½ 😀".split()]
+    pieces += ["\xa0", "\u3000", "\u0301", "\r\n", "<|endoftext|>", "<|"]
+    texts = ["".join(chance.choices(pieces, k=chance.randrange(12))) for _ in range(1000)]
+    texts.append(Path(__file__).read_text(encoding="utf-8"))
+    wanted = [text.ids for text in Tokenizer.from_file(str(whole)).encode_batch(texts)]
+
+    def ask(*words, texts):
+        text = "".join(f"{text}\0" for text in texts).encode()
+        done = subprocess.run([tool, *words], input=text, stdout=subprocess.PIPE, check=True)
+        return done.stdout.decode().splitlines()
+
+    for path in (whole, vocabulary, "encoder.json"):
+        for text, ids, line in zip(texts, wanted, ask("encode", path, texts=texts), strict=True):
+            assert line == " ".join(map(str, ids)), (path, text, ids, line)
+
+    # Each kind of character is cut from these neighbours in its own way.
+    codes = [*range(1, 0x4E10), *range(0x9FE0, 0xAC10), *range(0xD790, 0xD800)]
+    codes += [*range(0xFE00, 0x10000), *range(0x1F000, 0x1FC00)]
+    texts = ["a{0}1{0}!{0}".format(chr(code)) for code in codes]
+    cutter = Tokenizer.from_file(str(whole)).pre_tokenizer
+    known = 0
+    for text, line in zip(texts, ask("cut", texts=texts), strict=True):
+        if line != "refused":
+            sizes = [len(word) for word, _ in cutter.pre_tokenize_str(text)]
+            assert line == " ".join(map(str, sizes)), (hex(ord(text[1])), sizes, line)
+            known += 1
+    assert known > 5000, known
+    print(f"{len(wanted)} prompts and {known} characters are encoded as GPT-2 does")
+
+
+main(checkpoint, published, prompts)

@@ -1,23 +1,23 @@
-// Usage: train-logits MODEL TOKENS OUT. Writes the fp32 logits of a Hugging Face GPT-2, padding
+// Usage: train-logits MODEL TOKENS OUT. Writes the fp32 logits of a stored model, padding
 // included, for the last sequence of a token file that has a target for each of its tokens.
 #include <cstdio>
 
 #include "corpus.hpp"
 #include "gpt.hpp"
 #include "restart/locked_file.hpp"
-#include "restart/pretrained.hpp"
+#include "restart/stored_model.hpp"
 
 using namespace train;
 
 int main(int argc, char** argv) try {
   if (argc != 4) return 2;
-  Config config = preset_named("gpt2").config;
+  Config config = describe_model(argv[1]).shape;
   config.batch = 1;
   const Corpus corpus{argv[2]};
   std::vector<int> sequence(config.context);
   corpus.read(corpus.size() - config.context - 1, sequence);
   ModelState pretrained;
-  pretrained.weights = read_pretrained(argv[1], config);
+  pretrained.weights = read_weights(argv[1], config);
 
   sg::Context gpu;
   Gpt model{gpu, config, 1};

@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "restart/pretrained.hpp"
 #include "support/catch.hpp"
 #include "train/sample_run.hpp"
 #include "train/saved_gpt2.hpp"
@@ -50,6 +49,15 @@ TEST_CASE("a malformed safetensors header is refused with its cause") {
   }
   const Safetensors good{folder.write("good", with_length(R"({"\"[[[[":)" + four + "}") + "data")};
   CHECK(good.tensor("\"[[[[", {4}).bytes[0] == 'd');
+}
+
+TEST_CASE("null metadata counts as none") {
+  const ScratchFolder folder;
+  const std::string header =
+      R"({"__metadata__":null,"a":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}})";
+  const Safetensors file{folder.write("null", with_length(header) + "data")};
+  CHECK(file.metadata().empty());
+  CHECK(file.tensors().size() == 1);
 }
 
 TEST_CASE("GPT-2's linear weights are transposed and its embedding is padded") {
@@ -108,6 +116,10 @@ TEST_CASE("weights of another model are refused with the cause") {
     model.folder.write("config.json", R"({"n_head":1})");
     cause = "config.json: its n_head is 1, and this model needs 2";
   }
+  SECTION("settings that leave layers unused") {
+    model.folder.write("config.json", R"({"n_layer":0})");
+    cause = "config.json: its n_layer is 0, and this model needs 1";
+  }
   SECTION("deeply nested settings") {
     model.folder.write("config.json", R"({"activation_function":)" + std::string(100000, '[') +
                                           std::string(100000, ']') + "}");
@@ -124,6 +136,7 @@ TEST_CASE("a run starts from GPT-2's weights on tokens and not on text") {
   options.init_from = model.folder / "";
   const Corpus tokens{model.folder.write("tokens.bin", std::string(8, '\0'))};
   CHECK(Keeper{options, tokens}.start().model == ModelState{weights, {}, {}, 0});
-  const Corpus text{model.folder.write("text.txt", "abc")};
-  CHECK_THROWS_WITH((Keeper{options, text}.start()), mentions("a file of GPT-2 tokens"));
+  Corpus text{model.folder.write("text.txt", "abc")};
+  CHECK_THROWS_WITH(match_data(text, describe_model(options.init_from)),
+                    mentions("a file of GPT-2 tokens"));
 }

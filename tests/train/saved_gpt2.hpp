@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "parameters.hpp"
-#include "restart/pretrained.hpp"
 #include "restart/safetensors.hpp"
+#include "restart/stored_model.hpp"
 #include "support/files.hpp"
 
 inline std::string with_length(const std::string& header) {
@@ -31,7 +31,7 @@ struct SavedGpt2 {
     for (const train::StoredTensor& tensor : tensors)
       bytes.append(tensor.bytes.begin(), tensor.bytes.end());
     folder.write("model.safetensors", bytes);
-    return train::read_pretrained(folder / name, config);
+    return train::read_weights(folder / name, config);
   }
 
   ScratchFolder folder;

@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <stdexcept>
 
 #include "parameters.hpp"
+#include "restart/metadata.hpp"
 
 namespace train {
 namespace {
@@ -45,32 +45,19 @@ std::uint32_t fingerprint(const Corpus& corpus) {
 /// The shortest text that reads back as the same number.
 std::string text(auto number) { return fmt::format("{}", number); }
 
-const std::string& field(const Safetensors& file, const std::string& key) {
-  const auto found = file.metadata().find(key);
-  if (found == file.metadata().end()) file.refuse(fmt::format("its metadata has no '{}'", key));
-  return found->second;
-}
-
-template <class Number>
-void read_number(const Safetensors& file, const std::string& key, Number& number) {
-  const std::string& digits = field(file, key);
-  const char* end = digits.data() + digits.size();
-  const auto result = std::from_chars(digits.data(), end, number);
-  const bool is_negative_count = std::is_integral_v<Number> && digits.starts_with('-');
-  if (result.ec != std::errc{} || result.ptr != end || is_negative_count) {
-    file.refuse(fmt::format("its '{}' cannot be '{:.40}'", key, digits));
-  }
-}
-
-/// The version comes first, because a later one may be checked in another way.
-void require_intact(const Safetensors& file) {
-  if (!file.metadata().contains("format") || field(file, "format") != format_name) {
+void require_known_format(const Safetensors& file) {
+  if (!is_checkpoint(file)) {
     file.refuse("it is not a checkpoint of stepgraph-train; for GPT-2 weights, see --init-from");
   }
   if (field(file, "version") != format_version) {
     file.refuse(fmt::format("its format version is {:.40}, and this release reads version {}",
                             field(file, "version"), format_version));
   }
+}
+
+/// The version comes first, because a later one may be checked in another way.
+void require_intact(const Safetensors& file) {
+  require_known_format(file);
   const std::array computed{crc32(file.bytes().first(file.bytes().size() - 4))};
   if (!std::ranges::equal(file.tensor(checksum_name, {4}).bytes, bytes_of(computed))) {
     file.refuse("it is damaged: its checksum does not match its contents");
@@ -89,6 +76,29 @@ std::vector<std::string> differences(const Safetensors& file, const Metadata& wa
   return found;
 }
 
+void require_same_run(const Safetensors& file, const RunDescription& run) {
+  if (const auto found = differences(file, run.identity); !found.empty()) {
+    file.refuse(fmt::format("it belongs to another run: {}", fmt::join(found, "; ")));
+  }
+}
+
+std::vector<float> read_group(const Safetensors& file, const Group& group, const Config& config) {
+  const Parameters parameters{config};
+  // All are found first, so that a wrong shape is never allocated.
+  std::vector<std::pair<std::int64_t, Bytes>> parts;
+  for (const Parameter& parameter : parameters.unpadded()) {
+    const std::string name = group.prefix + parameter.name;
+    const StoredTensor tensor = parameter.name == parameters.positions.name
+                                    ? file.first_rows(name, parameter.extents)
+                                    : file.tensor(name, parameter.extents);
+    if (tensor.dtype != "F32") file.refuse(fmt::format("'{}' is not F32", name));
+    parts.emplace_back(parameter.offset, tensor.bytes);
+  }
+  std::vector<float> flat(parameters.size);
+  for (const auto& [offset, bytes] : parts) std::memcpy(&flat[offset], bytes.data(), bytes.size());
+  return flat;
+}
+
 }  // namespace
 
 RunDescription::RunDescription(const Options& options, const Corpus& corpus)
@@ -98,7 +108,7 @@ RunDescription::RunDescription(const Options& options, const Corpus& corpus)
                {"width", text(config.width)},
                {"context", text(config.context)},
                {"vocabulary", text(config.vocabulary)},
-               {"alphabet", fmt::format("{:02x}", fmt::join(bytes_of(corpus.alphabet()), ""))},
+               {"alphabet", to_hexadecimal(corpus.alphabet())},
                {"data_tokens", text(corpus.size())},
                {"data_crc32", fmt::format("{:08x}", fingerprint(corpus))},
                {"seed", text(options.seed)}},
@@ -106,9 +116,21 @@ RunDescription::RunDescription(const Options& options, const Corpus& corpus)
              {"sequences_per_step", text(options.sequences_per_step())},
              {"learning_rate", text(options.recipe.peak_rate)},
              {"warmup_steps", text(options.recipe.warm_up_steps)},
-             {"dropout", text(config.dropout)}} {}
+             {"dropout", text(config.dropout)}},
+      optional_recipe{{"beta1", text(options.recipe.beta1)},
+                      {"beta2", text(options.recipe.beta2)},
+                      {"epsilon", text(options.recipe.epsilon)},
+                      {"weight_decay", text(options.recipe.weight_decay)},
+                      {"clip_norm", text(options.recipe.clip_norm)},
+                      {"final_share", text(options.recipe.final_share)}} {
+  if (config.layers > most_layers) {
+    throw std::runtime_error{fmt::format("a checkpoint holds at most {} layers, and not {}",
+                                         most_layers, config.layers)};
+  }
+}
 
-void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpoint& checkpoint) {
+void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpoint& checkpoint,
+                      std::optional<double> val_loss) {
   const Progress& progress = checkpoint.progress;
   Metadata metadata{{"format", format_name},
                     {"version", format_version},
@@ -119,8 +141,10 @@ void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpo
                     {"loss_sum", text(progress.losses.sum)},
                     {"loss_count", text(progress.losses.count)}};
   if (const auto best = progress.losses.best_validation) metadata["best_val_loss"] = text(*best);
+  if (val_loss) metadata["val_loss"] = text(*val_loss);
   metadata.insert(run.identity.begin(), run.identity.end());
   metadata.insert(run.recipe.begin(), run.recipe.end());
+  metadata.insert(run.optional_recipe.begin(), run.optional_recipe.end());
 
   const Parameters parameters{run.config};
   std::vector<StoredTensor> tensors;
@@ -153,11 +177,13 @@ void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpo
 Resumed read_checkpoint(const std::string& path, const RunDescription& run) {
   const Safetensors file{path};
   require_intact(file);
-  if (const auto found = differences(file, run.identity); !found.empty()) {
-    file.refuse(fmt::format("it belongs to another run: {}", fmt::join(found, "; ")));
-  }
+  require_same_run(file, run);
 
-  Resumed resumed{{}, differences(file, run.recipe)};
+  Metadata recipe = run.recipe;
+  for (const auto& entry : run.optional_recipe) {
+    if (file.metadata().contains(entry.first)) recipe.insert(entry);
+  }
+  Resumed resumed{{}, differences(file, recipe), optional_number(file, "val_loss")};
   ModelState& model = resumed.checkpoint.model;
   Progress& progress = resumed.checkpoint.progress;
   read_number(file, "step", progress.step);
@@ -166,21 +192,37 @@ Resumed read_checkpoint(const std::string& path, const RunDescription& run) {
   read_number(file, "random_seed", progress.random_seed);
   read_number(file, "loss_sum", progress.losses.sum);
   read_number(file, "loss_count", progress.losses.count);
-  if (file.metadata().contains("best_val_loss")) {
-    read_number(file, "best_val_loss", progress.losses.best_validation.emplace());
-  }
+  progress.losses.best_validation = optional_number(file, "best_val_loss");
 
-  const Parameters parameters{run.config};
-  for (const Group& group : groups) {
-    std::vector<float>& flat = model.*group.array;
-    flat.resize(parameters.size);
-    for (const Parameter& parameter : parameters.unpadded()) {
-      const StoredTensor& tensor = file.tensor(group.prefix + parameter.name, parameter.extents);
-      if (tensor.dtype != "F32") file.refuse(fmt::format("'{}' is not F32", tensor.name));
-      std::memcpy(&flat[parameter.offset], tensor.bytes.data(), tensor.bytes.size());
-    }
-  }
+  for (const Group& group : groups) model.*group.array = read_group(file, group, run.config);
   return resumed;
+}
+
+std::optional<double> read_val_loss(const std::string& path, const RunDescription& run) {
+  const Safetensors file{path};
+  require_known_format(file);
+  require_same_run(file, run);
+  return optional_number(file, "val_loss");
+}
+
+bool is_checkpoint(const Safetensors& file) {
+  return file.metadata().contains("format") && field(file, "format") == format_name;
+}
+
+Config checkpoint_shape(const Safetensors& file) {
+  require_known_format(file);
+  Config shape;
+  read_number(file, "layers", shape.layers);
+  read_number(file, "heads", shape.heads);
+  read_number(file, "width", shape.width);
+  read_number(file, "context", shape.context);
+  read_number(file, "vocabulary", shape.vocabulary);
+  return shape;
+}
+
+std::vector<float> checkpoint_weights(const Safetensors& file, const Config& config) {
+  require_intact(file);
+  return read_group(file, groups[0], config);
 }
 
 }  // namespace train

@@ -2,6 +2,7 @@
 // stay readable.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,22 +15,37 @@ namespace train {
 
 /// What a checkpoint records about the run that wrote it.
 struct RunDescription {
+  /// The header of a much deeper model would be too long for `Safetensors` to read back.
+  static constexpr int most_layers = 200;
+
   RunDescription(const Options& options, const Corpus& corpus);
 
   Config config;
-  Metadata identity;  ///< Must be the same to resume.
-  Metadata recipe;    ///< May change.
+  Metadata identity;         ///< Must be the same to resume.
+  Metadata recipe;           ///< May change.
+  Metadata optional_recipe;  ///< The same, but files of earlier releases lack these.
 };
 
-/// Throws, and leaves the file alone, if a number in the model is not finite.
-void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpoint& checkpoint);
+/// Throws, and leaves the file alone, if a number in the model is not finite. `val_loss` is that
+/// of these very weights, if they were validated.
+void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpoint& checkpoint,
+                      std::optional<double> val_loss = {});
 
 struct Resumed {
   Checkpoint checkpoint;
   std::vector<std::string> changes;  ///< One for each part of the recipe that differs.
+  std::optional<double> val_loss;
 };
 
 /// Throws, naming the file and the cause, if it is damaged or belongs to another run.
 Resumed read_checkpoint(const std::string& path, const RunDescription& run);
+/// Reads only the header.
+std::optional<double> read_val_loss(const std::string& path, const RunDescription& run);
+
+// The model in a checkpoint, whichever run wrote it.
+bool is_checkpoint(const Safetensors& file);
+Config checkpoint_shape(const Safetensors& file);
+/// `config` may have a shorter context than the file.
+std::vector<float> checkpoint_weights(const Safetensors& file, const Config& config);
 
 }  // namespace train

@@ -4,35 +4,30 @@
 
 #include <stdexcept>
 
-#include "restart/pretrained.hpp"
-
 namespace train {
 
-Keeper::Keeper(const Options& options, const Corpus& corpus) : options_{options}, corpus_{corpus} {
+Keeper::Keeper(const Options& options, const Corpus& corpus)
+    : options_{options}, kept_{options.checkpoint} {
   if (options.checkpoint.empty()) return;
   if (options.leads()) file_.emplace(options.checkpoint);
   run_.emplace(options, corpus);
 }
 
-Checkpoint Keeper::start() const {
+Checkpoint Keeper::start() {
   if (run_ && std::filesystem::exists(options_.checkpoint)) return resume(*run_);
+  if (options_.keeps_best) kept_.require_no_best();
+  if (options_.keep_last > 0) kept_.require_no_steps();
   if (options_.resume) fmt::print("{} does not exist yet: starting afresh\n", options_.checkpoint);
 
   Checkpoint fresh;
   fresh.progress.random_seed = options_.seed;
   if (options_.init_from.empty()) return fresh;
-  if (corpus_.is_text()) {
-    throw std::runtime_error{fmt::format(
-        "{}: it is text, and the weights of --init-from know only their tokenizer's ids; give "
-        "--data a file of GPT-2 tokens, in llm.c's or nanoGPT's format",
-        corpus_.path())};
-  }
-  fresh.model.weights = read_pretrained(options_.init_from, options_.config);
+  fresh.model.weights = read_weights(options_.init_from, options_.config);
   fmt::print("starting from the weights in {}\n", options_.init_from);
   return fresh;
 }
 
-Checkpoint Keeper::resume(const RunDescription& run) const {
+Checkpoint Keeper::resume(const RunDescription& run) {
   const std::string& path = options_.checkpoint;
   if (!options_.resume) {
     throw std::runtime_error{
@@ -44,13 +39,42 @@ Checkpoint Keeper::resume(const RunDescription& run) const {
     throw std::runtime_error{fmt::format("{}: it is at step {}, which is past --steps {}", path,
                                          step, options_.recipe.steps)};
   }
+  // A kill may have come between the checkpoint and its other names. The best loss is the same
+  // before and after they are made up for, so other ranks may read it meanwhile.
+  if (options_.keeps_best && std::filesystem::exists(kept_.best())) {
+    best_loss_ = read_val_loss(kept_.best(), run);
+  }
+  if (resumed.val_loss) add_validation(step, *resumed.val_loss);
+  keep(step);
+
   fmt::print("resuming from {} after step {}\n", path, step);
   for (const std::string& change : resumed.changes) fmt::print("note: {}\n", change);
   return std::move(resumed.checkpoint);
 }
 
+bool Keeper::add_validation(std::int64_t step, double loss) {
+  validation_.emplace(step, loss);
+  if (!options_.keeps_best || (best_loss_ && loss >= *best_loss_)) return false;
+  best_loss_ = loss;
+  best_step_ = step;
+  return true;
+}
+
 void Keeper::save(const Checkpoint& checkpoint) {
-  if (file_ && run_) write_checkpoint(*file_, *run_, checkpoint);
+  if (!file_ || !run_) return;
+  const std::int64_t step = checkpoint.progress.step;
+  std::optional<double> val_loss;
+  if (validation_ && validation_->first == step) val_loss = validation_->second;
+  write_checkpoint(*file_, *run_, checkpoint, val_loss);
+  keep(step);
+}
+
+void Keeper::keep(std::int64_t step) {
+  if (!file_) return;
+  if (best_step_ == step) file_->keep_as(kept_.best());
+  if (options_.keep_last == 0) return;
+  file_->keep_as(kept_.of_step(step));
+  kept_.prune(step, options_.keep_last);
 }
 
 }  // namespace train

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "restart/checkpoint.hpp"
+#include "restart/kept_files.hpp"
 
 namespace train {
 
@@ -10,21 +12,27 @@ namespace train {
 /// as long as this lives. Every rank reads it.
 class Keeper {
  public:
-  /// `options` and `corpus` must outlive the keeper. Throws if another process holds the file.
+  /// `options` must outlive the keeper. Throws if another process holds the file.
   Keeper(const Options& options, const Corpus& corpus);
 
   /// Where the run starts, which it also prints: at the checkpoint, else at the weights of
   /// `--init-from`, else at a new model. Throws for a file that the run must not go on to replace.
-  Checkpoint start() const;
+  Checkpoint start();
+  /// Every rank reports each validation. True if `--keep-best` wants this step saved.
+  bool add_validation(std::int64_t step, double loss);
   void save(const Checkpoint& checkpoint);
 
  private:
-  Checkpoint resume(const RunDescription& run) const;
+  Checkpoint resume(const RunDescription& run);
+  void keep(std::int64_t step);
 
   const Options& options_;
-  const Corpus& corpus_;
   std::optional<LockedFile> file_;
   std::optional<RunDescription> run_;
+  KeptFiles kept_;
+  std::optional<std::pair<std::int64_t, double>> validation_;  ///< The latest one's step and loss.
+  std::optional<double> best_loss_;
+  std::optional<std::int64_t> best_step_;  ///< Unless it is in its file already.
 };
 
 }  // namespace train

@@ -30,14 +30,36 @@ LockedFile::LockedFile(const std::string& path)
 LockedFile::~LockedFile() { unlink(lock_path_.c_str()); }
 
 void LockedFile::replace(const std::vector<Bytes>& pieces) {
-  Descriptor draft{draft_path_, O_WRONLY | O_CREAT | O_EXCL};
-  try {
+  replace_by([&](Descriptor& draft) {
     for (const Bytes piece : pieces) draft.write(piece);
+  });
+}
+
+void LockedFile::replace_by(const std::function<void(Descriptor&)>& write) {
+  publish(path_, [&] {
+    Descriptor draft{draft_path_, O_WRONLY | O_CREAT | O_EXCL};
+    write(draft);
     draft.sync();
-    fs::rename(draft_path_, path_);
+  });
+}
+
+void LockedFile::keep_as(const fs::path& name) {
+  // A rename between two names of one file does nothing, and would leave the draft behind.
+  if (std::error_code absent; fs::equivalent(path_, name, absent)) return;
+  publish(name, [&] {
+    if (link(path_.c_str(), draft_path_.c_str()) == 0) return;
+    fs::copy_file(path_, draft_path_);
+    Descriptor{draft_path_, O_RDONLY}.sync();
+  });
+}
+
+void LockedFile::publish(const fs::path& name, const std::function<void()>& make_draft) {
+  try {
+    make_draft();
+    fs::rename(draft_path_, name);
   } catch (const std::exception& error) {
     unlink(draft_path_.c_str());
-    throw std::runtime_error{fmt::format("{}; {} is unchanged", error.what(), path_.string())};
+    throw std::runtime_error{fmt::format("{}; {} is unchanged", error.what(), name.string())};
   }
   Descriptor{path_.parent_path(), O_RDONLY | O_DIRECTORY}.sync();
 }

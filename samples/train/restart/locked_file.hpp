@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,8 +22,15 @@ class LockedFile {
 
   /// Whatever happens meanwhile, the file has either its old contents or all of `pieces`.
   void replace(const std::vector<Bytes>& pieces);
+  /// The same, with all that `write` writes.
+  void replace_by(const std::function<void(Descriptor&)>& write);
+  /// Gives the present contents a second name in the same folder, just as safely. It is a hard
+  /// link, or a copy where the file system has none.
+  void keep_as(const std::filesystem::path& name);
 
  private:
+  void publish(const std::filesystem::path& name, const std::function<void()>& make_draft);
+
   std::filesystem::path path_;
   std::string lock_path_;
   std::string draft_path_;

@@ -4,15 +4,16 @@
 
 #include <algorithm>
 #include <bit>
+#include <climits>
 #include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <stdexcept>
+#include <tuple>
 
-#include "parameters.hpp"
-#include "restart/safetensors.hpp"
+#include "restart/published_layout.hpp"
 
 namespace train {
 namespace {
@@ -20,19 +21,32 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-/// Checks the settings that change the model's results and that no tensor's shape shows.
-void check_settings(const std::string& path, const Config& config) {
-  const auto refuse = [&](const std::string& cause) {
-    throw std::runtime_error{fmt::format("{}: {}", path, cause)};
-  };
-  const MappedFile file{path};
-  const Bytes text = file.bytes();
-  if (text.size() > Safetensors::most_header_bytes)
-    refuse("it is too large for a model's settings");
-  const json settings = json::parse(text.begin(), text.end(), nullptr, false);
-  if (!settings.is_object()) refuse("it is not a JSON object");
+fs::path settings_beside(const Safetensors& file) {
+  return fs::path{file.path()}.replace_filename("config.json");
+}
 
+[[noreturn]] void refuse_settings(const Safetensors& file, const std::string& cause) {
+  throw std::runtime_error{fmt::format("{}: {}", settings_beside(file).string(), cause)};
+}
+
+/// Empty if there is no config.json.
+json read_settings(const Safetensors& file) {
+  if (!fs::exists(settings_beside(file))) return json::object();
+  const MappedFile mapped{settings_beside(file)};
+  const Bytes text = mapped.bytes();
+  if (text.size() > Safetensors::most_header_bytes) {
+    refuse_settings(file, "it is too large for a model's settings");
+  }
+  json settings = json::parse(text.begin(), text.end(), nullptr, false);
+  if (!settings.is_object()) refuse_settings(file, "it is not a JSON object");
+  return settings;
+}
+
+/// Checks the settings that change the model's results and that no tensor's shape shows.
+void check_settings(const Safetensors& file, const Config& config) {
+  const json settings = read_settings(file);
   const std::pair<const char*, json> needs[] = {{"model_type", "gpt2"},
+                                                {"n_layer", config.layers},
                                                 {"n_head", config.heads},
                                                 {"activation_function", "gelu_new"},
                                                 {"layer_norm_epsilon", 1e-5},
@@ -42,8 +56,9 @@ void check_settings(const std::string& path, const Config& config) {
     const auto found = settings.find(key);
     if (found == settings.end() || *found == needed) continue;
     if (needed == "gelu_new" && *found == "gelu_pytorch_tanh") continue;  // The same function.
-    refuse(fmt::format("its {} is {:.40}, and this model needs {}", key,
-                       found->is_primitive() ? found->dump() : found->type_name(), needed.dump()));
+    refuse_settings(file, fmt::format("its {} is {:.40}, and this model needs {}", key,
+                                      found->is_primitive() ? found->dump() : found->type_name(),
+                                      needed.dump()));
   }
 }
 
@@ -78,37 +93,64 @@ std::vector<float> floats_of(const Safetensors& file, const StoredTensor& tensor
   return values;
 }
 
-/// Hugging Face keeps a linear layer's weight as `[in, out]`.
-bool is_transposed(const Parameter& parameter) {
-  return parameter.role == Parameter::Role::weight ||
-         parameter.role == Parameter::Role::residual_weight;
+std::string prefix_in(const Safetensors& file) {
+  return file.tensors().contains("transformer.wte.weight") ? "transformer." : "";
+}
+
+/// The rows and the columns.
+std::pair<int, int> matrix_shape(const Safetensors& file, const std::string& name) {
+  const auto found = file.tensors().find(name);
+  if (found == file.tensors().end()) {
+    file.refuse(fmt::format("it is neither a checkpoint nor a GPT-2: it has no '{}'", name));
+  }
+  const std::vector<std::int64_t>& shape = found->second.shape;
+  if (shape.size() != 2 || std::ranges::max(shape) > INT_MAX) {
+    file.refuse(fmt::format("'{}' is not an embedding", name));
+  }
+  return {static_cast<int>(shape[0]), static_cast<int>(shape[1])};
 }
 
 }  // namespace
 
-std::vector<float> read_pretrained(const std::string& path, const Config& config) {
-  const fs::path model =
-      fs::is_directory(path) ? fs::path{path} / "model.safetensors" : fs::path{path};
-  const Safetensors file{model};
-  const std::string prefix =
-      file.tensors().contains("transformer.wte.weight") ? "transformer." : "";
+Config pretrained_shape(const Safetensors& file) {
+  const std::string prefix = prefix_in(file);
+  Config shape;
+  std::tie(shape.vocabulary, shape.width) = matrix_shape(file, prefix + "wte.weight");
+  shape.context = matrix_shape(file, prefix + "wpe.weight").first;
+  while (file.tensors().contains(fmt::format("{}h.{}.ln_1.weight", prefix, shape.layers))) {
+    ++shape.layers;
+  }
+  const json settings = read_settings(file);
+  if (const auto heads = settings.find("n_head"); heads != settings.end()) {
+    if (!heads->is_number_unsigned() || *heads < 1 || *heads > shape.width) {
+      refuse_settings(file, "its n_head is not a number of heads");
+    }
+    shape.heads = *heads;
+  }
+  return shape;
+}
 
+std::vector<float> pretrained_weights(const Safetensors& file, const Config& config) {
+  const std::string prefix = prefix_in(file);
   const Parameters parameters{config};
-  std::vector<float> flat(parameters.size);
+  // All are found first, so that a wrong shape is never allocated.
+  std::vector<std::pair<Parameter, StoredTensor>> parts;
   std::set<std::string> used;
   for (const Parameter& parameter : parameters.unpadded()) {
-    std::vector<std::int64_t> shape = parameter.extents;
-    if (is_transposed(parameter)) std::swap(shape[0], shape[1]);
-    const StoredTensor& tensor = file.tensor(prefix + parameter.name, shape);
-    used.insert(tensor.name);
+    const std::string name = prefix + parameter.name;
+    parts.emplace_back(parameter, parameter.name == parameters.positions.name
+                                      ? file.first_rows(name, parameter.extents)
+                                      : file.tensor(name, published_shape(parameter)));
+    used.insert(name);
+  }
+
+  std::vector<float> flat(parameters.size);
+  for (const auto& [parameter, tensor] : parts) {
     const std::vector<float> values = floats_of(file, tensor);
-    float* to = &flat[parameter.offset];
-    if (!is_transposed(parameter)) {
-      std::ranges::copy(values, to);
-      continue;
-    }
-    for (std::int64_t out = 0; out < shape[1]; ++out) {
-      for (std::int64_t in = 0; in < shape[0]; ++in) *to++ = values[in * shape[1] + out];
+    if (is_published_transposed(parameter)) {
+      transpose(values, tensor.shape[0], &flat[parameter.offset]);
+    } else {
+      std::ranges::copy(values, &flat[parameter.offset]);
     }
   }
 
@@ -122,9 +164,7 @@ std::vector<float> read_pretrained(const std::string& path, const Config& config
       file.refuse("'lm_head.weight' differs from the token embedding, and this model ties them");
     }
   }
-  if (const fs::path settings = model.parent_path() / "config.json"; fs::exists(settings)) {
-    check_settings(settings, config);
-  }
+  check_settings(file, config);
   return flat;
 }
 

@@ -1,15 +1,18 @@
+// A GPT-2 as Hugging Face stores it: a safetensors file, and perhaps a config.json beside it.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "config.hpp"
+#include "restart/safetensors.hpp"
 
 namespace train {
 
-/// Reads a Hugging Face GPT-2 into a flat array, as `Parameters` lays it out. `path` is a
-/// safetensors file, or a folder with a model.safetensors. Throws, naming the file and the cause,
-/// unless that and any config.json beside it describe the model of `config`.
-std::vector<float> read_pretrained(const std::string& path, const Config& config);
+/// The heads are 0 unless config.json gives them, since no tensor shows them.
+Config pretrained_shape(const Safetensors& file);
+
+/// A flat array, as `Parameters` lays it out. Throws, naming the file and the cause, unless both
+/// files describe the model of `config`, or that model with a longer context.
+std::vector<float> pretrained_weights(const Safetensors& file, const Config& config);
 
 }  // namespace train

@@ -102,6 +102,7 @@ void Safetensors::read_header(Bytes header, Bytes data) {
   std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges;
   for (const auto& [name, entry] : entries.items()) {
     if (name == metadata_key) {
+      if (entry.is_null()) continue;
       const auto is_string = [](const json& value) { return value.is_string(); };
       if (!entry.is_object() || !std::all_of(entry.begin(), entry.end(), is_string)) {
         refuse("it is damaged: its metadata is not a map of strings");
@@ -143,6 +144,19 @@ const StoredTensor& Safetensors::tensor(const std::string& name,
                        fmt::join(found->second.shape, ", "), fmt::join(shape, ", ")));
   }
   return found->second;
+}
+
+StoredTensor Safetensors::first_rows(const std::string& name,
+                                     const std::vector<std::int64_t>& shape) const {
+  std::vector<std::int64_t> whole = shape;
+  if (const auto found = tensors_.find(name); found != tensors_.end()) {
+    const std::vector<std::int64_t>& stored = found->second.shape;
+    if (stored.size() == 2 && stored[0] > shape[0] && stored[1] == shape[1]) whole = stored;
+  }
+  StoredTensor part = tensor(name, whole);
+  part.shape = shape;
+  part.bytes = part.bytes.first(part.bytes.size() / whole[0] * shape[0]);
+  return part;
 }
 
 void Safetensors::refuse(const std::string& cause) const {

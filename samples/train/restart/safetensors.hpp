@@ -32,11 +32,14 @@ class Safetensors {
 
   explicit Safetensors(const std::string& path);
 
+  const std::string& path() const { return path_; }
   Bytes bytes() const { return file_.bytes(); }
   const Metadata& metadata() const { return metadata_; }
   const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
   /// Throws unless it is there, with this shape.
   const StoredTensor& tensor(const std::string& name, const std::vector<std::int64_t>& shape) const;
+  /// The same for a matrix that may have more rows, which the result leaves out.
+  StoredTensor first_rows(const std::string& name, const std::vector<std::int64_t>& shape) const;
 
   [[noreturn]] void refuse(const std::string& cause) const;
 
