@@ -1,6 +1,7 @@
 #include "restart/metadata.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace train {
 

@@ -1,6 +1,7 @@
 #include "restart/stored_model.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <filesystem>
 #include <stdexcept>

@@ -53,7 +53,7 @@ const std::string& spelling_of(char byte) {
 
 std::optional<std::string> find_tokenizer_file(const std::string& folder) {
   for (const char* name : {"tokenizer.json", "vocab.json", "encoder.json"}) {
-    const auto path = std::filesystem::path{folder} / name;
+    std::string path = std::filesystem::path{folder} / name;
     if (std::filesystem::exists(path)) return path;
   }
   return {};

@@ -1,6 +1,7 @@
 #include "tokenizer/tokenizer.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <utf8.h>
 
 #include <nlohmann/json.hpp>
