@@ -52,7 +52,7 @@ void report_validation(const Options& options, std::span<const float> weights, d
   if (options.summary.empty()) return;
   const std::string summary = fmt::format(
       "{{\n  \"parameters\": {},\n  \"val_loss\": {},\n  \"weights_hash\": \"{}\"\n}}\n",
-      weights.size(), loss, hash_of(weights));
+      Parameters{options.config}.count(), loss, hash_of(weights));
   Descriptor{options.summary, O_WRONLY | O_CREAT | O_TRUNC}.write(bytes_of(summary));
 }
 
@@ -67,10 +67,12 @@ int run_inference(const Options& options, sg::ContextOptions (*context_options)(
   // Everything that can be refused comes before anything is written.
   const StoredModel& stored = *options.stored;
   const Config& config = options.config;
+  const bool needs_gpu = options.evaluates || options.sample_tokens > 0;
+  if (needs_gpu) require_valid(config);
   std::optional<Corpus> corpus;
   std::optional<Batches> batches;
   if (options.evaluates) {
-    match_data(corpus.emplace(options.data, options.format, options.vocabulary), stored);
+    match_data(corpus.emplace(options), stored);
     batches.emplace(*corpus, config, 1, options.seed, options.validation_batches);
   }
   const Tokenizer tokenizer{tokenizer_path(options, stored), stored.alphabet, config.vocabulary};
@@ -82,7 +84,7 @@ int run_inference(const Options& options, sg::ContextOptions (*context_options)(
              config.layers, config.heads, config.width, config.context, config.vocabulary);
 
   Exporter{options, tokenizer}.write(state.weights);
-  if (!batches && options.sample_tokens == 0) return 0;
+  if (!needs_gpu) return 0;
 
   sg::Context gpu{context_options(options)};
   Gpt model{gpu, config, options.seed};

@@ -67,7 +67,7 @@ TEST_CASE("a second writer and weights that are not finite leave an export alone
   Exporter exporter{run.options, run.tokenizer, true};
   CHECK_THROWS_WITH(run.write(8, true), mentions("another process"));
   std::vector<float> weights = run.checkpoint(8).model.weights;
-  weights.back() = NAN;
+  weights[Parameters{run.options.config}.blocks.back().down.weight.offset] = NAN;
   CHECK_THROWS_WITH(exporter.write(weights), mentions("'h.0.mlp.c_proj.weight' is not finite"));
   CHECK(run.holds(7));
 }

@@ -69,7 +69,7 @@ TEST_CASE("--load needs something to do and refuses what only training does") {
   CHECK_FALSE(std::get<Options>(parse_flags({load, "--sample=1"})).evaluates);
   CHECK(std::get<Options>(parse_flags({load, "--data=" + run.corpus.path()})).evaluates);
   CHECK(shape_from_flags({load}).empty());
-  for (const char* flag : {"--steps=5", "--checkpoint=x", "--init-from=x", "--summary=x"}) {
+  for (const char* flag : {"--steps=5", "--checkpoint=x", "--init-from=x", "--summary=x", "--val-data=x"}) {
     CHECK(shape_from_flags({load, "--sample=1", flag}).empty());
   }
   CHECK(shape_from_flags({load, "--data=x", "--summary=" + run.options.checkpoint}).empty());
@@ -98,8 +98,8 @@ TEST_CASE("GPT-2's weights serve a shorter context") {
   const std::vector<float> flat = model.read();
   const Parameters parameters{model.config};
   const float* positions = &flat[parameters.positions.offset];
-  // The next matrix follows at once.
-  CHECK(std::vector(positions, positions + 6) == std::vector<float>{0, 1, 2, 3, 0, 6});
+  // The third position must not spill into the gap that follows.
+  CHECK(std::vector(positions, positions + 6) == std::vector<float>{0, 1, 2, 3, 0, 0});
 }
 
 TEST_CASE("new text is read by the alphabet of the weights") {

@@ -13,7 +13,9 @@ inline void check_load_flags(const Flags& flags, Options& options) {
     flags.require(flag, false, "a run that trains, and --load does not; see --init-from");
   }
   options.evaluates = flags.has("--data");
-  flags.require("--summary", options.evaluates, "--data when it is given with --load");
+  for (const char* flag : {"--summary", "--val-data"}) {
+    flags.require(flag, options.evaluates, "--data when it is given with --load");
+  }
   flags.require("--load", options.evaluates || options.sample_tokens > 0 || flags.has("--export"),
                 "--sample, --data or --export");
 }
