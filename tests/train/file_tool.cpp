@@ -8,6 +8,7 @@
 #include "tokenizer/tokenizer.hpp"
 #include "tokenizer/words.hpp"
 #include "train/sample_run.hpp"
+#include "train/token_files.hpp"
 
 namespace {
 
@@ -57,7 +58,12 @@ int main(int argc, char** argv) try {
     });
     return 0;
   }
+  if (words.size() == 2 && words[0] == "read-data") {
+    fmt::print("{}\n", fmt::join(all_of(train::Corpus{words[1]}), " "));
+    return 0;
+  }
   std::puts(
+      "read-data PATH         prints the ids\n"
       "write-checkpoint OUT   writes the sample run's checkpoint\n"
       "encode TOKENIZER       prints the ids of each prompt\n"
       "cut                    prints the sizes of each prompt's words\n"

@@ -76,10 +76,20 @@ std::vector<std::string> differences(const Safetensors& file, const Metadata& wa
   return found;
 }
 
-void require_same_run(const Safetensors& file, const RunDescription& run) {
-  if (const auto found = differences(file, run.identity); !found.empty()) {
+/// Returns the changes to the data that the run may go on with.
+DataChanges require_same_run(const Safetensors& file, const RunDescription& run) {
+  DataChanges data = compare_data(file.metadata(), run.data, run.recipe.at("sequences_per_step"));
+  std::vector<std::string> found = differences(file, run.identity);
+  found.insert(found.end(), data.refusals.begin(), data.refusals.end());
+  if (!found.empty()) {
     file.refuse(fmt::format("it belongs to another run: {}", fmt::join(found, "; ")));
   }
+  return data;
+}
+
+std::optional<double> comparable_loss(const Safetensors& file, const DataChanges& data,
+                                      const std::string& key) {
+  return data.validates_anew ? std::nullopt : optional_number(file, key);
 }
 
 std::vector<float> read_group(const Safetensors& file, const Group& group, const Config& config) {
@@ -122,7 +132,8 @@ RunDescription::RunDescription(const Options& options, const Corpus& corpus)
                       {"epsilon", text(options.recipe.epsilon)},
                       {"weight_decay", text(options.recipe.weight_decay)},
                       {"clip_norm", text(options.recipe.clip_norm)},
-                      {"final_share", text(options.recipe.final_share)}} {
+                      {"final_share", text(options.recipe.final_share)}},
+      data{record_data(corpus)} {
   if (config.layers > most_layers) {
     throw std::runtime_error{fmt::format("a checkpoint holds at most {} layers, and not {}",
                                          most_layers, config.layers)};
@@ -145,6 +156,7 @@ void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpo
   metadata.insert(run.identity.begin(), run.identity.end());
   metadata.insert(run.recipe.begin(), run.recipe.end());
   metadata.insert(run.optional_recipe.begin(), run.optional_recipe.end());
+  metadata.insert(run.data.begin(), run.data.end());
 
   const Parameters parameters{run.config};
   std::vector<StoredTensor> tensors;
@@ -177,13 +189,14 @@ void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpo
 Resumed read_checkpoint(const std::string& path, const RunDescription& run) {
   const Safetensors file{path};
   require_intact(file);
-  require_same_run(file, run);
+  const DataChanges data = require_same_run(file, run);
 
   Metadata recipe = run.recipe;
   for (const auto& entry : run.optional_recipe) {
     if (file.metadata().contains(entry.first)) recipe.insert(entry);
   }
-  Resumed resumed{{}, differences(file, recipe), optional_number(file, "val_loss")};
+  Resumed resumed{{}, differences(file, recipe), comparable_loss(file, data, "val_loss")};
+  resumed.changes.insert(resumed.changes.end(), data.notes.begin(), data.notes.end());
   ModelState& model = resumed.checkpoint.model;
   Progress& progress = resumed.checkpoint.progress;
   read_number(file, "step", progress.step);
@@ -192,7 +205,7 @@ Resumed read_checkpoint(const std::string& path, const RunDescription& run) {
   read_number(file, "random_seed", progress.random_seed);
   read_number(file, "loss_sum", progress.losses.sum);
   read_number(file, "loss_count", progress.losses.count);
-  progress.losses.best_validation = optional_number(file, "best_val_loss");
+  progress.losses.best_validation = comparable_loss(file, data, "best_val_loss");
 
   for (const Group& group : groups) model.*group.array = read_group(file, group, run.config);
   return resumed;
@@ -201,8 +214,7 @@ Resumed read_checkpoint(const std::string& path, const RunDescription& run) {
 std::optional<double> read_val_loss(const std::string& path, const RunDescription& run) {
   const Safetensors file{path};
   require_known_format(file);
-  require_same_run(file, run);
-  return optional_number(file, "val_loss");
+  return comparable_loss(file, require_same_run(file, run), "val_loss");
 }
 
 bool is_checkpoint(const Safetensors& file) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "data/record.hpp"
 #include "options.hpp"
 #include "restart/locked_file.hpp"
 #include "restart/safetensors.hpp"
@@ -24,6 +25,7 @@ struct RunDescription {
   Metadata identity;         ///< Must be the same to resume.
   Metadata recipe;           ///< May change.
   Metadata optional_recipe;  ///< The same, but files of earlier releases lack these.
+  DataRecord data;
 };
 
 /// Throws, and leaves the file alone, if a number in the model is not finite. `val_loss` is that
@@ -39,7 +41,8 @@ struct Resumed {
 
 /// Throws, naming the file and the cause, if it is damaged or belongs to another run.
 Resumed read_checkpoint(const std::string& path, const RunDescription& run);
-/// Reads only the header.
+/// Reads only the header. Nothing unless its step was validated, on the data that `run` validates
+/// on.
 std::optional<double> read_val_loss(const std::string& path, const RunDescription& run);
 
 // The model in a checkpoint, whichever run wrote it.
