@@ -76,6 +76,18 @@ TEST_CASE("a resume makes up for a kill just after the checkpoint was written") 
   CHECK(run.kept() == KeptSteps{{"best", loss < 3 ? 3 : 1}, {"step-2", 2}, {"step-3", 3}});
 }
 
+TEST_CASE("the best is chosen anew when the validation data changes") {
+  KeepingRun run;
+  run.train({{1, 1}});
+  run.options.data = {run.corpus.path()};
+  run.options.validation_data = {run.folder.write("held-out.txt", "a step.\n")};
+  const Corpus other{run.options};
+  Keeper keeper{run.options, other};
+  keeper.start();
+  CHECK(keeper.add_validation(2, 3));
+  CHECK_FALSE(keeper.add_validation(3, 4));
+}
+
 TEST_CASE("a checkpoint that was not validated is never the best") {
   const KeepingRun run;
   run.train({{1, 3}});

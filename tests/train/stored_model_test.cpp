@@ -69,7 +69,8 @@ TEST_CASE("--load needs something to do and refuses what only training does") {
   CHECK_FALSE(std::get<Options>(parse_flags({load, "--sample=1"})).evaluates);
   CHECK(std::get<Options>(parse_flags({load, "--data=" + run.corpus.path()})).evaluates);
   CHECK(shape_from_flags({load}).empty());
-  for (const char* flag : {"--steps=5", "--checkpoint=x", "--init-from=x", "--summary=x", "--val-data=x"}) {
+  for (const char* flag :
+       {"--steps=5", "--checkpoint=x", "--init-from=x", "--summary=x", "--val-data=x"}) {
     CHECK(shape_from_flags({load, "--sample=1", flag}).empty());
   }
   CHECK(shape_from_flags({load, "--data=x", "--summary=" + run.options.checkpoint}).empty());
