@@ -76,6 +76,15 @@ TEST_CASE("--load needs something to do and refuses what only training does") {
   CHECK(shape_from_flags({load, "--data=x", "--summary=" + run.options.checkpoint}).empty());
 }
 
+TEST_CASE("the weights' folder may give the tokenizer and no output may replace that") {
+  const SavedGpt2 model;
+  model.read();
+  const std::string vocabulary = model.folder.write("vocab.json", "{}");
+  const std::string from = "--init-from=" + model.folder / "";
+  CHECK_FALSE(shape_from_flags({from, "--heads=1", "--tokenizer=" + model.folder / "."}).empty());
+  CHECK(shape_from_flags({"--tokenizer=" + vocabulary, "--summary=" + vocabulary}).empty());
+}
+
 TEST_CASE("a run starts from another's weights with a new optimizer") {
   const SampleRun first;
   first.save(7);
