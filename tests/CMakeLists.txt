@@ -31,7 +31,7 @@ function(stepgraph_add_test name)
   set(shared WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
              PROPERTIES LABELS ${kind} SKIP_RETURN_CODE 77 TIMEOUT 600)
   if(arg_SOME_ALONE)
-    catch_discover_tests(${name} TEST_SPEC "~[alone]" ${shared})
+    catch_discover_tests(${name} TEST_SPEC "~[alone]~[.]" ${shared})
     catch_discover_tests(${name} TEST_SPEC "[alone]" ${shared} RUN_SERIAL TRUE)
   else()
     catch_discover_tests(${name} ${shared})

@@ -5,7 +5,8 @@ add_library(stepgraph_train_host STATIC
   data/signatures.cpp data/split.cpp data/summary.cpp
   restart/boundary.cpp restart/checkpoint.cpp restart/descriptor.cpp
   restart/locked_file.cpp restart/metrics.cpp restart/pretrained.cpp restart/safetensors.cpp
-  restart/keeper.cpp)
+  restart/keeper.cpp restart/exporter.cpp restart/kept_files.cpp restart/metadata.cpp
+  restart/stored_model.cpp tokenizer/byte_pairs.cpp tokenizer/tokenizer.cpp tokenizer/words.cpp)
 stepgraph_configure_target(stepgraph_train_host)
 stepgraph_precompile(stepgraph_train_host library)
 target_include_directories(stepgraph_train_host PUBLIC .)
@@ -37,7 +38,7 @@ target_link_libraries(stepgraph_train_model
   PUBLIC stepgraph::stepgraph stepgraph_train_host PRIVATE CUDA::cublasLt)
 
 stepgraph_add_program(stepgraph-train
-  SOURCES generate.cpp main.cpp plain_graph.cu spread.cpp team.cpp
+  SOURCES generate.cpp inference.cpp main.cpp plain_graph.cu spread.cpp team.cpp
   LIBRARIES stepgraph::ranks stepgraph_train_model)
 
 # The default corpus is the project's own text.

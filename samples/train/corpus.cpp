@@ -1,11 +1,9 @@
 #include "corpus.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <filesystem>
-#include <sstream>
 #include <stdexcept>
 
 #include "data/refuse.hpp"
@@ -87,6 +85,26 @@ void Corpus::find_alphabet() {
   vocabulary_ = static_cast<int>(alphabet_.size());
 }
 
+std::string Corpus::use_alphabet(const std::string& alphabet) {
+  if (alphabet == alphabet_) return {};
+  std::array<int, 256> ids{};
+  ids.fill(no_id);
+  for (int id = 0; const unsigned char byte : alphabet) ids[byte] = id++;
+  std::string lacking;
+  for (const Shard& shard : shards_) {
+    for (const unsigned char byte : shard.contents()) {
+      if (ids[byte] != no_id) continue;
+      lacking += static_cast<char>(byte);
+      ids[byte] = 0;
+    }
+  }
+  if (!lacking.empty()) return lacking;
+  byte_ids_ = ids;
+  alphabet_ = alphabet;
+  vocabulary_ = static_cast<int>(alphabet.size());
+  return {};
+}
+
 void Corpus::find_vocabulary(std::optional<int> given) {
   const Shard* first = nullptr;
   for (const Shard& shard : shards_) {
@@ -129,37 +147,6 @@ void Corpus::read(std::int64_t first, std::span<int> ids) const {
     first += std::ssize(piece);
     ids = ids.subspan(piece.size());
   }
-}
-
-std::vector<int> Corpus::encode(const std::string& text) const {
-  std::vector<int> ids;
-  if (is_text()) {
-    for (const unsigned char byte : text) {
-      if (byte_ids_[byte] == no_id) {
-        refuse_data(path_, fmt::format("it lacks byte {:#04x}, which is in the prompt", byte));
-      }
-      ids.push_back(byte_ids_[byte]);
-    }
-    return ids;
-  }
-  std::istringstream words{text};
-  while (!(words >> std::ws).eof()) {
-    int id = 0;
-    if (!(words >> id) || id < 0 || id >= vocabulary_) {
-      refuse_data(path_,
-                  fmt::format("it holds tokens, so a prompt is ids below {}, with spaces between",
-                              vocabulary_));
-    }
-    ids.push_back(id);
-  }
-  return ids;
-}
-
-std::string Corpus::decode(std::span<const int> ids) const {
-  if (!is_text()) return fmt::format("{}", fmt::join(ids, " "));
-  std::string text;
-  for (const int id : ids) text += alphabet_.at(static_cast<std::size_t>(id));
-  return text;
 }
 
 }  // namespace train

@@ -31,6 +31,9 @@ class Corpus {
   bool is_text() const { return shards_.front().encoding().is_text(); }
   /// For text, the byte that each id stands for.
   const std::string& alphabet() const { return alphabet_; }
+  /// Reads text by another alphabet from now on. Returns the text's bytes that it lacks, and
+  /// changes nothing if there are any.
+  std::string use_alphabet(const std::string& alphabet);
 
   /// Positions below this train: all of `size`, or 90% of it if there is no validation file.
   std::int64_t training_size() const {
@@ -45,10 +48,6 @@ class Corpus {
 
   /// Fills `ids` from position `first` on, across shards. Throws for an id past the vocabulary.
   void read(std::int64_t first, std::span<int> ids) const;
-
-  /// For text, its bytes; for a token file, ids with spaces between.
-  std::vector<int> encode(const std::string& text) const;
-  std::string decode(std::span<const int> ids) const;
 
  private:
   void open_shards(Format format);

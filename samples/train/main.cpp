@@ -10,7 +10,9 @@
 #include "data/summary.hpp"
 #include "drivers.hpp"
 #include "generate.hpp"
+#include "inference.hpp"
 #include "peak.hpp"
+#include "restart/exporter.hpp"
 #include "trainer.hpp"
 
 namespace train {
@@ -65,8 +67,10 @@ Ending run_loop(const Job& job, const Progress& start) {
 }
 
 int run(Options options, Monitor::Clock::time_point process_start) {
+  if (!options.load.empty()) return run_inference(options, context_options);
   if (!options.leads() && std::freopen("/dev/null", "w", stdout) == nullptr) return 1;
-  const Corpus corpus{options};
+  Corpus corpus{options};
+  if (options.stored) match_data(corpus, *options.stored);
   fit_vocabulary(options.config, corpus.vocabulary());
   require_valid(options.config, options.layout.parts);
   Batches batches{corpus,
@@ -76,11 +80,12 @@ int run(Options options, Monitor::Clock::time_point process_start) {
                   options.validation_batches,
                   options.layout.replica(),
                   options.layout.replicas};
-  fmt::print("{}\n", summarize_data(corpus, batches));
-  std::vector<int> prompt = corpus.encode(options.prompt);
+  const Tokenizer tokenizer{options.tokenizer, corpus.alphabet(), corpus.vocabulary()};
+  std::vector<int> prompt = tokenizer.encode(options.prompt);
   if (prompt.empty()) corpus.read(0, {&prompt.emplace_back(), 1});
   Keeper keeper{options, corpus};
   Checkpoint start = keeper.start();
+  Exporter exporter{options, tokenizer, start.progress.step > 0};
   std::fflush(stdout);
 
   sg::Context gpu{context_options(options)};
@@ -96,6 +101,7 @@ int run(Options options, Monitor::Clock::time_point process_start) {
   Gpt& model = *owned_model;
   fmt::print("{}: {} parameters; {} tokens with a vocabulary of {}\n", options.preset,
              Parameters{options.config}.count(), corpus.size(), corpus.vocabulary());
+  fmt::print("{}\n", summarize_data(corpus, batches));
   Monitor monitor{options, process_start, start.progress};
   const auto loop = options.mode == "plain-graph" ? run_loop<PlainDriver> : run_loop<LibraryDriver>;
   Ending ending = loop({options, gpu, team, model, batches, monitor, keeper}, start.progress);
@@ -108,9 +114,10 @@ int run(Options options, Monitor::Clock::time_point process_start) {
   const std::vector<float> weights = team.download_weights(model);
   team.require_same("their weights", hash_of(weights));
   ending.memory.optimizer_bytes = model.optimizer_bytes();
+  exporter.write(weights);
   monitor.finish(weights, ending.memory);
   if (options.sample_tokens > 0) {
-    fmt::print("\n{}\n", corpus.decode(generate(gpu, model, options, corpus.vocabulary(), prompt)));
+    fmt::print("\n{}\n", tokenizer.decode(generate(gpu, model, options, tokenizer.size(), prompt)));
   }
   return 0;
 }

@@ -14,6 +14,8 @@ namespace {
 /// A slip on the command line must not let one output replace a checkpoint or an input.
 void require_separate_files(const Options& options) {
   const std::pair<const char*, std::string> files[] = {{"--init-from", options.init_from},
+                                                       {"--load", options.load},
+                                                       {"--export", options.export_folder},
                                                        {"--checkpoint", options.checkpoint},
                                                        {"--metrics", options.metrics},
                                                        {"--summary", options.summary},
@@ -24,6 +26,14 @@ void require_separate_files(const Options& options) {
     std::error_code error;
     flags.emplace(std::filesystem::weakly_canonical(std::filesystem::absolute(path), error),
                   "--data");
+  }
+  // One folder may give both the weights and the tokenizer.
+  const std::string& weights = options.load.empty() ? options.init_from : options.load;
+  if (std::error_code error; !options.tokenizer.empty() &&
+                             !std::filesystem::equivalent(options.tokenizer, weights, error)) {
+    flags.emplace(
+        std::filesystem::weakly_canonical(std::filesystem::absolute(options.tokenizer), error),
+        "--tokenizer");
   }
   for (const auto& [flag, path] : files) {
     std::error_code error;
@@ -46,8 +56,9 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
     return fmt::format("stepgraph-train: {}\n", error.what());
   });
   // A group's checks may rely on those of the groups before it.
-  for (const auto add : {add_data_flags, add_file_flags, add_shape_flags, add_recipe_flags,
-                         add_sample_flags, add_graph_flags, add_rank_flags, add_memory_flags}) {
+  for (const auto add :
+       {add_data_flags, add_file_flags, add_shape_flags, adopt_stored_shape, add_recipe_flags,
+        add_sample_flags, add_graph_flags, add_rank_flags, add_memory_flags}) {
     add(flags, options);
   }
   try {

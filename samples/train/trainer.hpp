@@ -50,8 +50,9 @@ class Trainer : Job {
       const Decision decision =
           boundary.decide(done, [&](int own) { return team.agree_on_signal(own, ends_window); });
       if (ends_window || decision.checkpoint) log(done);
-      if (monitor.wants_validation(done)) validate(done);
-      if (decision.checkpoint) checkpoint(done);
+      const bool is_best =
+          monitor.wants_validation(done) && keeper.add_validation(done, validate(done));
+      if (decision.checkpoint || is_best) checkpoint(done);
       if (decision.stop_signal != 0) return {done, decision.stop_signal};
     }
     if (!options.snapshot_path.empty()) gpu.write_snapshot(options.snapshot_path);
@@ -74,7 +75,7 @@ class Trainer : Job {
     monitor.end_window(done);
   }
 
-  void validate(std::int64_t done) {
+  double validate(std::int64_t done) {
     for (int i = 0; i < batches.validation_count(); ++i) {
       if (!team.takes(i)) continue;
       val_batch_.set(batches.validation(i));
@@ -82,7 +83,9 @@ class Trainer : Job {
     }
     double total = 0;
     for (const auto result : val_loss_.flush()) total += result.value;
-    monitor.add_validation(done, team.sum(total) / batches.validation_count());
+    const double loss = team.sum(total) / batches.validation_count();
+    monitor.add_validation(done, loss);
+    return loss;
   }
 
   void checkpoint(std::int64_t done) {

@@ -55,7 +55,6 @@ void read_corpus(const std::string& bytes) {
   const train::Corpus corpus{as_file(bytes)};
   std::vector<int> ids(static_cast<std::size_t>(corpus.size()));
   corpus.read(0, ids);
-  corpus.decode(ids);
 }
 
 std::string example_tokens() {

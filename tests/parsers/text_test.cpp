@@ -4,6 +4,7 @@
 #include "ledger/settings.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
+#include "train/token_files.hpp"
 
 using namespace stepgraph;
 using namespace std::string_literals;
@@ -30,9 +31,7 @@ TEST_CASE("a training text gives the same tokens however it was saved") {
         utf16(u"\ufeff" + wide, false), utf16(u"\ufeff" + wide, true), utf16(wide, false),
         utf16(wide, true)}) {
     const train::Corpus corpus{folder.write("a text é.txt", saved)};
-    std::vector<int> ids(static_cast<std::size_t>(corpus.size()));
-    corpus.read(0, ids);
-    CHECK(corpus.decode(ids) == plain);
+    CHECK(text_of(corpus, all_of(corpus)) == plain);
   }
 }
 

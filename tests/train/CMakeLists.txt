@@ -7,6 +7,7 @@ stepgraph_add_test(train-tests
   SOURCES checkpoint_test.cpp corpus_test.cpp interruption_test.cpp metrics_test.cpp
           epochs_test.cpp layout_test.cpp recipe_test.cpp reference_test.cpp safetensors_test.cpp
           shards_test.cpp
+          exporter_test.cpp kept_files_test.cpp stored_model_test.cpp tokenizer_test.cpp
   LIBRARIES stepgraph_reference nlohmann_json::nlohmann_json)
 
 # A program that a Python test runs.
@@ -25,6 +26,8 @@ add_python_test("data: NumPy's integer arrays are read" host
                 data_test.py arrays $<TARGET_FILE:train-files>)
 add_python_test("data: other files that Python saves are refused by name" host
                 data_test.py refusals $<TARGET_FILE:train-files>)
+add_python_test("prompts are encoded as GPT-2 encodes them" host
+                files_test.py prompts $<TARGET_FILE:train-files>)
 if(STEPGRAPH_HOST_ONLY)
   return()
 endif()
@@ -49,6 +52,18 @@ add_python_test("restarts: loss and logits match those of transformers" gpu
                 transformers_test.py seeded ${trainer} $<TARGET_FILE:train-logits>)
 add_python_test("data: a run on shards resumes in mid-epoch to the same bits" gpu
                 data_test.py shards ${trainer})
+add_python_test("transformers loads an export that was made with no GPU" host
+                transformers_test.py exports ${trainer} $<TARGET_FILE:train-files>)
+add_python_test("weights: an exported model gives the trainer's logits in transformers" gpu
+                transformers_test.py trained ${trainer} $<TARGET_FILE:train-logits>)
+add_python_test("weights: a loaded model has its run's loss and sample" gpu
+                weights_test.py loads ${trainer})
+add_python_test("weights: top-k draws only the likeliest tokens" gpu
+                weights_test.py top_k ${trainer})
+add_python_test("weights: a run starts from the checkpoint of another" gpu
+                weights_test.py fine_tunes ${trainer})
+add_python_test("weights: the best and the last checkpoints are kept" gpu
+                weights_test.py keeps ${trainer})
 add_python_test("ranks: torchrun and mpirun match one rank at twice the batch" gpu
                 ranks_test.py launchers ${trainer})
 add_python_test("ranks: killing one ends the other trainer" gpu ranks_test.py killed ${trainer})

@@ -14,8 +14,7 @@ TEST_CASE("text is read by the byte with its own alphabet") {
   const Corpus corpus{folder.write("text.txt", "cabé\n")};
   CHECK(corpus.vocabulary() == 6);
   CHECK(all_of(corpus) == std::vector{3, 1, 2, 5, 4, 0});
-  CHECK(corpus.decode(corpus.encode("ébb")) == "ébb");
-  CHECK_THROWS_WITH(corpus.encode("z"), mentions("lacks byte 0x7a"));
+  CHECK(text_of(corpus, all_of(corpus)) == "cabé\n");
 }
 
 TEST_CASE("the token files of llm.c and nanoGPT are read") {
@@ -29,8 +28,6 @@ TEST_CASE("the token files of llm.c and nanoGPT are read") {
   CHECK(all_of(llama) == std::vector{128000, 1});
   CHECK(all_of(Corpus{folder.write("train.bin", shorts)}) == all_of(gpt2));
   CHECK(all_of(Corpus{folder.write("train.dat", shorts), Format::nanogpt}) == all_of(gpt2));
-  CHECK(gpt2.decode(gpt2.encode(" 5  11 ")) == "5 11");
-  CHECK_THROWS_WITH(gpt2.encode("5 hello"), mentions("a prompt is ids"));
 }
 
 TEST_CASE("a bad data file is refused with its name and the cause") {
@@ -99,7 +96,7 @@ TEST_CASE("text that names a format or has stray control bytes is still text") {
   const std::string text = GENERATE(as<std::string>{}, "PAR1 starts a Parquet file", "GGUF is one",
                                     "a\tb\f\x1b[1mc\x1b[0m\x1a", std::string{"ab\0cd", 5});
   const Corpus corpus{folder.write("a.txt", text)};
-  CHECK(corpus.decode(all_of(corpus)) == text);
+  CHECK(text_of(corpus, all_of(corpus)) == text);
 }
 
 TEST_CASE("a damaged NumPy header is refused with the cause") {

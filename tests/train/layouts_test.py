@@ -3,6 +3,7 @@ Usage: layouts_test.py CASE TRAINER"""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from harness import main, require_gpu, require_packages, succeed
 from job import FLAGS, MOMENT_TOLERANCE, compare_losses, files, finish, losses, start, summary
@@ -50,6 +51,7 @@ def grids(trainer):
         parts, replicas, zero = layout
         name = f"{replicas}x{parts}-zero{zero}"
         more = ["--offload-every=5", "--recompute", "--sample=8"] if zero else []
+        more += ["--val-every=5", "--keep-best", f"--export={name}"]
         train(trainer, name, "--steps=12", *more, parts=parts, replicas=replicas, zero=zero)
         return name
 
@@ -57,6 +59,7 @@ def grids(trainer):
         names = list(pool.map(run, [(2, 2, 0), (2, 2, 1), (4, 1, 0), (4, 1, 1)]))
     for name in names:
         assert (summary(name)["ranks"], summary(name)["skipped_updates"]) == (4, 1)
+        assert Path(f"{name}/model.safetensors").exists() and list(Path().glob(f"{name}*best*"))
         compare(name, "alone")
 
 

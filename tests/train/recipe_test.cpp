@@ -49,12 +49,6 @@ TEST_CASE("flags override the preset") {
   CHECK(options.config.recomputes);
 }
 
-TEST_CASE("starting from GPT-2's weights makes gpt2 the default preset") {
-  const char* words[] = {"train", "--init-from", "model", "--preset", "tiny"};
-  CHECK(std::get<Options>(parse_options(3, words)).config.width == 768);
-  CHECK(std::get<Options>(parse_options(5, words)).config.width == 128);
-}
-
 TEST_CASE("checks are on and history is off unless flags say otherwise") {
   const char* words[] = {"train", "--no-checks", "--record-memory-history", "--profile-ranks",
                          "0,3"};

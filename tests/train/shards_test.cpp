@@ -124,8 +124,8 @@ TEST_CASE("text files share one alphabet") {
   at.write("README.txt", "Texts.");
   const Corpus corpus{at / ""};
   CHECK(corpus.alphabet() == "\nabz");
-  CHECK(corpus.decode(all_of(corpus)) == "ab\nba");
-  CHECK(corpus.decode(validation_ids(corpus)) == "z");
+  CHECK(text_of(corpus, all_of(corpus)) == "ab\nba");
+  CHECK(text_of(corpus, validation_ids(corpus)) == "z");
 }
 
 TEST_CASE("a shard that does not belong with the others is refused by name") {

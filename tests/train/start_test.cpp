@@ -28,7 +28,7 @@ TEST_CASE("the trainer stops with one line that says why") {
       {"--resume", 2, "--resume needs --checkpoint"},
       {"--checkpoint /no/such/folder/run", 2, "cannot write"},
       {"--checkpoint run --metrics ./run", 2, "--checkpoint and --metrics are both"},
-      {"--init-from /no/such/model", 1, "a file of GPT-2 tokens"},
+      {"--init-from /no/such/model", 1, "/no/such/model: No such file"},
       {"--fake-world 4 --fake-rank 4", 2, "--fake-rank needs a larger --fake-world"},
       {"--fake-world 4 --mode plain-graph", 2, "a single rank"},
       {"--data /dev/null", 1, "not a file"},

@@ -62,7 +62,7 @@ TEST_CASE("a restart takes its shape from the checkpoint when the first weights 
   CHECK(shape_from_flags(flags) == std::vector{1, 2, 2, 3, 12});
 }
 
-TEST_CASE("--load needs something to do and refuses what only training does") {
+TEST_CASE("a run with --load needs something to do and refuses what only training does") {
   const SampleRun run;
   run.save(7);
   const std::string load = "--load=" + run.options.checkpoint;

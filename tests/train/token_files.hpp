@@ -22,6 +22,12 @@ inline std::vector<int> all_of(const train::Corpus& corpus) {
   return ids;
 }
 
+inline std::string text_of(const train::Corpus& corpus, const std::vector<int>& ids) {
+  std::string text;
+  for (const int id : ids) text += corpus.alphabet().at(id);
+  return text;
+}
+
 /// `count` ids from `first` up, with no header.
 template <class Word = std::uint16_t>
 std::string counting_ids(int first, int count) {

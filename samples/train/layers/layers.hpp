@@ -104,11 +104,6 @@ Floats make_partials(sg::Queue& q, std::int64_t columns, std::int64_t tokens);
 void bias_backward(sg::Queue& q, const Halves& grad, const Floats& partials);
 void sum_partials(sg::Queue& q, const Floats& partials, const Floats& grads, Store store);
 
-// sampler.cu
-/// Draws an id below `vocabulary` from row `position` of the logits.
-void sample(sg::Queue& q, const Halves& logits, const Ids& position, int vocabulary,
-            float temperature, sg::Random random, const Ids& result);
-
 // adamw.cu
 struct OptimizerState {
   Floats weights;
