@@ -6,7 +6,7 @@ if(STEPGRAPH_HOST_ONLY)
 endif()
 
 stepgraph_add_test(ranks-gpu-tests GPU SOME_ALONE
-  SOURCES alone_test.cpp failure_test.cpp groups_test.cpp together_test.cpp
+  SOURCES alone_test.cpp cycles_test.cpp failure_test.cpp groups_test.cpp together_test.cpp
   LIBRARIES stepgraph::ranks stepgraph_test_kernels)
 add_dependencies(ranks-gpu-tests sample-ranks)
 if(STEPGRAPH_NCCL_INCLUDE_DIR AND TARGET stepgraph::nccl)

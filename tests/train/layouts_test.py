@@ -6,15 +6,31 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import main, require_gpu, require_packages, succeed
-from job import FLAGS, MOMENT_TOLERANCE, compare_losses, files, finish, losses, start, summary
+from job import (
+    LOSS_TOLERANCE,
+    MOMENT_TOLERANCE,
+    compare_losses,
+    files,
+    finish,
+    losses,
+    start,
+    summary,
+)
 
 SEQUENCES = 24
 # The update is clipped, so a gradient that counted twice towards the norm would show.
-RECIPE = [*FLAGS, "--warmup-steps=4", "--clip-norm=0.25", "--inject-nan=7"]
+RECIPE = [
+    "--log-every=2",
+    "--deadline=60",
+    "--warmup-steps=4",
+    "--clip-norm=0.25",
+    "--inject-nan=7",
+]
 
 
 def train(trainer, name, *flags, parts=1, replicas=1, zero=0):
     layout = [f"--tensor-parallel={parts}", f"--zero={zero}", f"--batch={SEQUENCES // replicas}"]
+    layout.append(f"--val-batches={4 * replicas}")  # The same sequences, in smaller batches.
     # The trainer itself fails unless all of its ranks end with the same weights.
     output = finish(start(parts * replicas, trainer, *RECIPE, *layout, *flags, *files(name)))
     assert "stepgraph: warning" not in output, output
@@ -26,7 +42,8 @@ def compare(name, wanted_name):
     from safetensors.numpy import load_file
 
     compare_losses(name, wanted_name)
-    assert abs(summary(name)["val_loss"] - summary(wanted_name)["val_loss"]) <= 0.002
+    validated = [summary(each)["val_loss"] for each in (name, wanted_name)]
+    assert abs(validated[0] - validated[1]) <= LOSS_TOLERANCE, validated
     ours, wanted = load_file(f"{name}.checkpoint"), load_file(f"{wanted_name}.checkpoint")
     errors = {
         key: np.linalg.norm(ours[key] - wanted[key]) / np.linalg.norm(wanted[key])
