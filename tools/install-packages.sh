@@ -3,7 +3,7 @@
 set -euo pipefail
 
 needed=(g++ cmake ninja-build pkg-config python3 catch2 libcli11-dev libdw-dev libfmt-dev
-  libutfcpp-dev nlohmann-json3-dev zlib1g-dev "$@")
+  libpcre2-dev libutfcpp-dev nlohmann-json3-dev zlib1g-dev "$@")
 
 if ! command -v apt-get >/dev/null; then
   echo "This is not Debian or Ubuntu; going on as if these were installed: ${needed[*]}" >&2

@@ -1,19 +1,22 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+
 add_library(stepgraph_train_host STATIC
   batches.cpp config.cpp corpus.cpp mapped_file.cpp monitor.cpp options.cpp parameters.cpp
   pieces.cpp
-  data/file_list.cpp data/encoding.cpp data/npy.cpp data/record.cpp data/shard.cpp
+  data/encoding.cpp data/file_list.cpp data/npy.cpp data/record.cpp data/shard.cpp
   data/signatures.cpp data/split.cpp data/summary.cpp
-  restart/boundary.cpp restart/checkpoint.cpp restart/descriptor.cpp
-  restart/locked_file.cpp restart/metrics.cpp restart/pretrained.cpp restart/safetensors.cpp
-  restart/keeper.cpp restart/exporter.cpp restart/kept_files.cpp restart/metadata.cpp
-  restart/stored_model.cpp tokenizer/byte_pairs.cpp tokenizer/tokenizer.cpp tokenizer/words.cpp)
+  restart/boundary.cpp restart/checkpoint.cpp restart/descriptor.cpp restart/exporter.cpp
+  restart/keeper.cpp restart/kept_files.cpp restart/locked_file.cpp restart/metadata.cpp
+  restart/metrics.cpp restart/pretrained.cpp restart/safetensors.cpp restart/stored_model.cpp
+  tokenizer/byte_pairs.cpp tokenizer/tokenizer.cpp tokenizer/words.cpp)
 stepgraph_configure_target(stepgraph_train_host)
 stepgraph_precompile(stepgraph_train_host library)
 target_include_directories(stepgraph_train_host PUBLIC .)
 target_compile_definitions(stepgraph_train_host PRIVATE STEPGRAPH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(stepgraph_train_host
   PUBLIC stepgraph_rendezvous ZLIB::ZLIB
-  PRIVATE stepgraph_text CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PRIVATE stepgraph_text CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::PCRE2)
 if(STEPGRAPH_HOST_ONLY)
   return()
 endif()

@@ -7,7 +7,7 @@ if(STEPGRAPH_HOST_ONLY)
 endif()
 
 stepgraph_add_layer(ranks
-  SOURCES communicator.cpp connection.cpp group.cpp nccl.cpp
+  SOURCES communicator.cpp connection.cpp group.cpp issue.cpp nccl.cpp
   LIBRARIES stepgraph stepgraph_rendezvous)
 add_library(stepgraph::ranks ALIAS stepgraph_ranks)
 

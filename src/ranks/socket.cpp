@@ -57,34 +57,22 @@ std::optional<std::string_view> take_sized(std::string_view& bytes) {
 
 }  // namespace
 
-Socket::Socket(int descriptor) : descriptor_{descriptor} {
+Socket::Socket(int descriptor) : owned_{descriptor} {
   if (descriptor < 0) return;
   set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
   set_option(descriptor, SOL_SOCKET, SO_SNDTIMEO, timeval{.tv_sec = 5, .tv_usec = 0});
 }
 
-Socket::Socket(Socket&& other) noexcept { *this = std::move(other); }
-
-Socket& Socket::operator=(Socket&& other) noexcept {
-  std::swap(descriptor_, other.descriptor_);
-  std::swap(arrived_, other.arrived_);
-  return *this;
-}
-
-Socket::~Socket() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
 Socket Socket::listen(int port, bool loopback_only) {
   constexpr int type = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
   const auto listens = [](const Socket& listener, const auto& address) {
-    set_option(listener.descriptor_, SOL_SOCKET, SO_REUSEADDR, 1);
-    return bind(listener.descriptor_, reinterpret_cast<const sockaddr*>(&address),
+    set_option(listener.descriptor(), SOL_SOCKET, SO_REUSEADDR, 1);
+    return bind(listener.descriptor(), reinterpret_cast<const sockaddr*>(&address),
                 sizeof address) == 0 &&
-           ::listen(listener.descriptor_, SOMAXCONN) == 0;
+           ::listen(listener.descriptor(), SOMAXCONN) == 0;
   };
   if (Socket both{loopback_only ? -1 : socket(AF_INET6, type, 0)}) {
-    set_option(both.descriptor_, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    set_option(both.descriptor(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
     sockaddr_in6 address{};
     address.sin6_family = AF_INET6;
     address.sin6_port = htons(port);
@@ -113,7 +101,7 @@ Socket Socket::connect(const std::string& host, int port, std::string& why) {
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner{found, freeaddrinfo};
   for (; found != nullptr; found = found->ai_next) {
     Socket link{socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-    if (link && ::connect(link.descriptor_, found->ai_addr, found->ai_addrlen) == 0) return link;
+    if (link && ::connect(link.descriptor(), found->ai_addr, found->ai_addrlen) == 0) return link;
     require_descriptors();
     why = last_error();
   }
@@ -123,15 +111,15 @@ Socket Socket::connect(const std::string& host, int port, std::string& why) {
 int Socket::port() const {
   sockaddr_in6 address{};  // The port lies at the same place in both families.
   socklen_t size = sizeof address;
-  getsockname(descriptor_, reinterpret_cast<sockaddr*>(&address), &size);
+  getsockname(descriptor(), reinterpret_cast<sockaddr*>(&address), &size);
   return ntohs(address.sin6_port);
 }
 
-Socket Socket::duplicate() const { return Socket{fcntl(descriptor_, F_DUPFD_CLOEXEC, 0)}; }
+Socket Socket::duplicate() const { return Socket{fcntl(descriptor(), F_DUPFD_CLOEXEC, 0)}; }
 
 Socket Socket::accept(bool& is_exhausted) const {
-  const int accepted = accept4(descriptor_, nullptr, nullptr, SOCK_CLOEXEC);
-  pollfd waiting{descriptor_, POLLIN, 0};
+  const int accepted = accept4(descriptor(), nullptr, nullptr, SOCK_CLOEXEC);
+  pollfd waiting{descriptor(), POLLIN, 0};
   is_exhausted = accepted < 0 && lacks_descriptors() && poll(&waiting, 1, 0) == 1;
   return Socket{accepted};
 }
@@ -142,10 +130,10 @@ void Socket::send(const Message& message) const {
   for (const std::string& part : message) parts += with_size(part);
   const std::string bytes = with_size(parts);
   for (std::size_t sent = 0; sent < bytes.size();) {
-    const ssize_t count = ::send(descriptor_, &bytes[sent], bytes.size() - sent, MSG_NOSIGNAL);
+    const ssize_t count = ::send(descriptor(), &bytes[sent], bytes.size() - sent, MSG_NOSIGNAL);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) {
-      shutdown(descriptor_, SHUT_WR);
+      shutdown(descriptor(), SHUT_WR);
       return;
     }
     sent += static_cast<std::size_t>(count);
@@ -156,7 +144,7 @@ std::vector<Message> Socket::receive(std::size_t most_bytes) {
   std::vector<Message> messages;
   std::array<char, 16384> buffer{};
   for (bool is_sound = true; *this;) {
-    const ssize_t count = recv(descriptor_, buffer.data(), buffer.size(), MSG_DONTWAIT);
+    const ssize_t count = recv(descriptor(), buffer.data(), buffer.size(), MSG_DONTWAIT);
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) break;
     if (count > 0) arrived_.append(buffer.data(), static_cast<std::size_t>(count));
     std::string_view rest = arrived_;

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "ledger/descriptor.hpp"
+
 namespace stepgraph::ranks {
 
 /// A verb, and its arguments. On the wire: its size in bytes, then each part's size and bytes.
@@ -18,9 +20,6 @@ inline constexpr std::chrono::milliseconds tick{20};
 class Socket {
  public:
   Socket() = default;
-  Socket(Socket&& other) noexcept;
-  Socket& operator=(Socket&& other) noexcept;
-  ~Socket();
 
   /// Port 0 takes any. Throws RankError.
   static Socket listen(int port, bool loopback_only);
@@ -28,8 +27,8 @@ class Socket {
   /// this process has no descriptor left.
   static Socket connect(const std::string& host, int port, std::string& why);
 
-  explicit operator bool() const { return descriptor_ >= 0; }
-  int descriptor() const { return descriptor_; }
+  explicit operator bool() const { return static_cast<bool>(owned_); }
+  int descriptor() const { return owned_.get(); }
   int port() const;
   Socket duplicate() const;
   /// A closed socket if nobody is waiting, or if there is no descriptor left for one who is.
@@ -44,7 +43,7 @@ class Socket {
  private:
   explicit Socket(int descriptor);
 
-  int descriptor_ = -1;
+  ledger::Descriptor owned_;
   std::string arrived_;
 };
 

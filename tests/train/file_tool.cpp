@@ -15,11 +15,7 @@ namespace {
 /// Prints a line for each prompt on the standard input. A zero byte ends a prompt.
 void answer_prompts(const auto& numbers_for) {
   for (std::string prompt; std::getline(std::cin, prompt, '\0');) {
-    try {
-      fmt::print("{}\n", fmt::join(numbers_for(prompt), " "));
-    } catch (const std::runtime_error&) {
-      std::puts("refused");
-    }
+    fmt::print("{}\n", fmt::join(numbers_for(prompt), " "));
   }
 }
 

@@ -4,6 +4,7 @@ import random
 import subprocess
 import zlib
 from pathlib import Path
+from unicodedata import ucd_3_2_0
 
 from harness import main, require_packages, skip, succeed
 
@@ -99,18 +100,17 @@ def prompts(tool):
             assert line == " ".join(map(str, ids)), (path, text, ids, line)
 
     # Each kind of character is cut from these neighbours in its own way.
-    codes = [*range(1, 0x4E10), *range(0x9FE0, 0xAC10), *range(0xD790, 0xD800)]
-    codes += [*range(0xFE00, 0x10000), *range(0x1F000, 0x1FC00)]
+    # Later letters may be unknown to either side.
+    codes = [
+        code for code in range(1, 0x10000) if ucd_3_2_0.category(chr(code)) not in ("Cn", "Cs")
+    ]
+    codes += range(0x1F300, 0x1FB00)
     texts = ["a{0}1{0}!{0}".format(chr(code)) for code in codes]
     cutter = Tokenizer.from_file(str(whole)).pre_tokenizer
-    known = 0
     for text, line in zip(texts, ask("cut", texts=texts), strict=True):
-        if line != "refused":
-            sizes = [len(word) for word, _ in cutter.pre_tokenize_str(text)]
-            assert line == " ".join(map(str, sizes)), (hex(ord(text[1])), sizes, line)
-            known += 1
-    assert known > 5000, known
-    print(f"{len(wanted)} prompts and {known} characters are encoded as GPT-2 does")
+        sizes = [len(word) for word, _ in cutter.pre_tokenize_str(text)]
+        assert line == " ".join(map(str, sizes)), (hex(ord(text[1])), sizes, line)
+    print(f"{len(wanted)} prompts and {len(codes)} characters are encoded as GPT-2 does")
 
 
 main(checkpoint, published, prompts)

@@ -31,11 +31,11 @@ TEST_CASE("without a vocabulary file a prompt is bytes of the alphabet or ids") 
   }
 }
 
-TEST_CASE("text is cut into words as GPT-2 cuts it or else refused") {
+TEST_CASE("text is cut into words as GPT-2 cuts it") {
   CHECK(split_words("I'll pay  42€,\n\n'né ") ==
         std::vector<std::string_view>{"I", "'ll", " pay", " ", " 42", "€,", "\n", "\n", "'", "né",
                                       " "});
-  CHECK_THROWS_WITH(split_words("a\u0915"), mentions("U+0915"));
+  CHECK(split_words("a\u0915\u0967") == std::vector<std::string_view>{"a\u0915", "\u0967"});
   CHECK_THROWS_WITH(split_words("a\xc3"), mentions("not UTF-8"));
 }
 
