@@ -46,6 +46,8 @@ TEST_CASE("rank: meet", "[.rank]") {
   const World world = World::from_environment();
   const char* label = std::getenv("LABEL");
   REQUIRE(label != nullptr);
+  // UBSan opens a pipe for its first look at a type, and calls it invalid if it cannot.
+  REQUIRE(stepgraph::RankError{"seen early", 0}.what() != nullptr);
   const auto all = Channel{world, Channel::Seconds{std::getenv("IS_HASTY") ? 1 : 20}}.gather(label);
   fmt::print("rank {} met {} {}\n", world.rank, all.at(0), all.at(1));
 }
