@@ -131,6 +131,11 @@ void Recorder::forget() {
 void Recorder::detach() {
   attached_ = recording_ = false;
   forget();
+  if (ends_ == most_ends) {
+    cupti().unsubscribe(subscriber_);
+    return;
+  }
+  ++ends_;
   // Unsubscribing would leave graph launches ten times slower. cuptiFinalize does not, but while
   // other threads use CUDA it is safe only inside an exit callback.
   finalize_on_exit = true;

@@ -116,6 +116,7 @@ class Recorder {
   trace::StackSampler stacks_;
   std::vector<Function> functions_;  // By callback id. Filled once, before any callback.
   CUpti_SubscriberHandle subscriber_ = nullptr;
+  int ends_ = 0;
   std::atomic<bool> attached_ = false;
   std::atomic<bool> recording_ = false;
 

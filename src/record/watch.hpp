@@ -27,6 +27,10 @@ struct Attachment {
   std::string detail;  ///< For the user, unless attached: who holds CUPTI, or where it was sought.
 };
 
+/// Each end of CUPTI leaks device memory, whatever the order of its calls. After so many, it is
+/// left loaded, which slows graph launches and leaks nothing.
+inline constexpr int most_ends = 1024;
+
 /// Watches are counted process-wide: the first attaches CUPTI, and the last one's destructor ends
 /// it completely. CUPTI that another tool holds is never touched. Other threads may use CUDA
 /// throughout, but make and destroy a Watch outside any capture and any stream callback.

@@ -6,6 +6,7 @@
 
 #include "library/counting_rig.hpp"
 #include "library/kernels.hpp"
+#include "record/watch.hpp"
 #include "support/catch.hpp"
 
 TEST_CASE("the work of another thread's step is no hazard of this one") {
@@ -64,5 +65,30 @@ TEST_CASE("the watcher attaches 100 times while another thread replays", "[alone
   CHECK(scalar(rig.gpu, rig.total) == 100);
   CHECK(scalar(trainer.gpu, trainer.total) == static_cast<float>(training.state().iteration));
   CAPTURE(rig.warnings);
+  CHECK(rig.warnings.empty());
+}
+
+TEST_CASE("checked steps lose no more memory than ending CUPTI does, and that loss stops",
+          "[alone][cupti]") {
+  CountingRig rig;
+  const auto lost_in = [&](int times, const auto& action) {
+    rig.gpu.synchronize();
+    const std::int64_t before = free_device_bytes();
+    for (int i = 0; i < times; ++i) action();
+    return before - free_device_bytes();
+  };
+  const auto cycle = [&] {
+    sg::Step step = rig.make([](sg::Frame&) {});
+    run(step, 5);
+  };
+  const auto watch = [] { REQUIRE(sg::record::Watch{}.attached()); };
+  cycle();
+  const std::int64_t by_steps = lost_in(20, cycle);
+  const std::int64_t by_watches = lost_in(3 * 20, watch);  // Two warm-ups and the capture.
+  WARN(by_steps / mebibyte << " MiB for 20 steps, and " << by_watches / mebibyte
+                           << " for their watches alone");
+  CHECK(by_steps <= by_watches + 8 * mebibyte);
+  lost_in(sg::record::most_ends, watch);
+  CHECK(lost_in(20, cycle) <= 2 * mebibyte);
   CHECK(rig.warnings.empty());
 }
