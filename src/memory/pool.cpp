@@ -117,6 +117,12 @@ const Region* Pool::region_at(std::uintptr_t address) const {
   return nullptr;
 }
 
+std::shared_ptr<std::byte> Pool::backup_at(std::uintptr_t address) const {
+  const Lock lock{mutex_};
+  const Region* region = region_at(address);
+  return region != nullptr ? region->backup_at(address - region->address_of(0)) : nullptr;
+}
+
 bool Pool::owns(std::uintptr_t address) const {
   const Lock lock{mutex_};
   return region_at(address) != nullptr || peer_block_at(address) != nullptr;

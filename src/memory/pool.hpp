@@ -83,6 +83,8 @@ class Pool {
   std::vector<std::string> tags() const;
   void pause(const std::string& tag, Contents contents);
   void resume(const std::string& tag);
+  /// The host's copy of `address`, if that is paused with its contents.
+  std::shared_ptr<std::byte> backup_at(std::uintptr_t address) const;
   /// Changes whenever memory may have become unusable, so that steps need only look then. It
   /// covers all pools, because a step may use another Context's tensors.
   static std::uint64_t epoch() { return epoch_.load(); }

@@ -77,6 +77,16 @@ std::vector<Range> Region::paused_pages() const {
   return paused_pages_.value_or(std::vector<Range>{});
 }
 
+std::shared_ptr<std::byte> Region::backup_at(std::size_t offset) const {
+  if (!backed_up_) return nullptr;
+  std::byte* host = backup_.get();
+  for (const Range& part : paused_pages()) {
+    if (offset >= part.begin && offset < part.end) return {backup_, host + (offset - part.begin)};
+    host += part.bytes();
+  }
+  return nullptr;
+}
+
 void Region::pause(const ledger::RangeSet& pages, Contents contents, cudaStream_t stream) {
   if (contents == Contents::keep) {
     back_up_and_unmap(pages, stream);

@@ -49,6 +49,8 @@ class Region {
   /// What `resume` needs mapped first.
   std::vector<ledger::Range> paused_pages() const;
   std::size_t backup_bytes() const { return backup_bytes_; }
+  /// The copy of `offset`, in which the rest of its block follows; or null if there is none now.
+  std::shared_ptr<std::byte> backup_at(std::size_t offset) const;
   /// Unmaps everything. `pages` are the ones to bring back later. The device must be idle.
   void pause(const ledger::RangeSet& pages, Contents contents, cudaStream_t stream);
   void resume(cudaStream_t stream);
@@ -71,7 +73,7 @@ class Region {
   Blocks blocks_;
   ledger::RangeSet dropped_;
   std::optional<std::vector<ledger::Range>> paused_pages_;
-  cuda::Pinned backup_;
+  std::shared_ptr<std::byte> backup_;
   std::size_t backup_bytes_ = 0;
   bool backed_up_ = false;
 };

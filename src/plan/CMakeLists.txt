@@ -2,4 +2,4 @@ stepgraph_add_layer(plan
   SOURCES
     conflicts.cpp graph.cpp holds.cpp picture.cpp placement.cpp race.cpp runs.cpp schedule.cpp
     skyline.cpp
-  LIBRARIES stepgraph_trace)
+  LIBRARIES stepgraph_rules)

@@ -6,6 +6,8 @@
 #include <iterator>
 #include <map>
 
+#include "rules/report/report.hpp"
+
 namespace stepgraph::plan {
 namespace {
 
@@ -17,12 +19,12 @@ constexpr double mebibyte = 1 << 20;
 
 std::string escaped(const std::string& text) {
   std::string result;
-  for (const char c : text) {
+  for (const char c : rules::printable(text)) {
     switch (c) {
       case '&': result += "&amp;"; break;
       case '<': result += "&lt;"; break;
       case '>': result += "&gt;"; break;
-      default: result += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
+      default: result += c;
     }
   }
   return result;

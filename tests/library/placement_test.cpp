@@ -114,6 +114,9 @@ TEST_CASE("the picture of a plan keeps names as text") {
   const std::string svg = draw("</svg>", blocks, place(blocks), names);
   CHECK_THAT(svg, mentions("a&lt;b &amp; c") && mentions(">logits</text>") &&
                       mentions("&lt;/svg&gt;: 2 temporaries in 2.0 MiB"));
+  const std::vector<std::string> broken{"caf\xe9\x01", "é\uffff"};
+  CHECK_THAT(draw("\xff", blocks, place(blocks), broken),
+             mentions("caf\\xe9\\x01") && mentions("é\\xef\\xbf\\xbf") && mentions("\\xff: 2"));
 }
 
 TEST_CASE("a plan with room to spare stays within it and reuses memory later", "[plan]") {

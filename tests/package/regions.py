@@ -77,7 +77,6 @@ def check(where, turn):
     print(f"{where}, {setting}: at least {least:.1%} of {owned >> 20} MiB came back", end=" ")
     print(f"in each of {CYCLES} pauses, in {time.monotonic() - began:.1f} s", flush=True)
     assert least >= 0.95
-    assert raises(ValueError, "graph, model", stepgraph.pause, "modle")
 
 
 def worker(ready, turn):

@@ -1,4 +1,4 @@
-// stepgraph's pool behind PyTorch's pluggable allocator. stepgraph/_memory.py is the only caller.
+// stepgraph's pool behind PyTorch's pluggable allocator. Only the Python package calls it.
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -102,5 +102,19 @@ const char* stepgraph_resume(int ordinal, const char* tag) {
     if (has_tag(device, tag)) device.pool().resume(tag);
   });
 }
+
+/// Where the host has the copy of a paused `address`, or null. It stays until `*hold` is dropped.
+void* stepgraph_hold_backup(int ordinal, const void* address, void** hold) {
+  void* copy = nullptr;
+  report(on_device(ordinal, [&](State&, Device& device) {
+    auto backup = device.pool().backup_at(reinterpret_cast<std::uintptr_t>(address));
+    if (!backup) return;
+    *hold = new std::shared_ptr<std::byte>{backup};
+    copy = backup.get();
+  }));
+  return copy;
+}
+
+void stepgraph_drop_backup(void* hold) { delete static_cast<std::shared_ptr<std::byte>*>(hold); }
 }
 #pragma GCC visibility pop

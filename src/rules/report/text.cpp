@@ -22,7 +22,8 @@ std::size_t printable_length(std::string_view text) {
   if (utf8::find_invalid(start.begin(), start.end()) == next) return 0;
   const std::uint32_t point = utf8::unchecked::next(next);
   const bool is_control = point < 0x20 || (point >= 0x7f && point < 0xa0);
-  return is_control ? 0 : next - start.begin();
+  const bool is_barred_in_xml = point == 0xfffe || point == 0xffff;
+  return is_control || is_barred_in_xml ? 0 : next - start.begin();
 }
 
 std::string_view why_no_line() {

@@ -3,8 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ._backup import get_cpu_backup
 from ._errors import DriftError, Error, Hazard, HazardError, RankError, UsageError, VerifyError
-from ._memory import cuda_graph, pause, region, resume
+from ._memory import cuda_graph, disable, enabled, pause, region, resume
 from ._native import native_library
 from ._step import step
 
@@ -25,7 +26,10 @@ __all__ = [
     "Value",
     "VerifyError",
     "cuda_graph",
+    "disable",
     "eager",
+    "enabled",
+    "get_cpu_backup",
     "integrations",
     "native_library",
     "pause",
