@@ -1,5 +1,7 @@
 #include "memory/peer_storage.hpp"
 
+#include <random>
+
 #include "memory/frame/body_run.hpp"
 
 namespace stepgraph::detail {
@@ -18,11 +20,14 @@ PeerStorage::~PeerStorage() {
 }
 
 void PeerStorage::allocate(const std::string& tag) {
+  std::random_device random;
+  identity_ = std::uniform_int_distribution<std::uint64_t>{}(random);
   pages_ = device_->pool().allocate_shareable(*this, tag);
 }
 
 void PeerStorage::import_from(const ledger::Descriptor& exported, std::size_t mapped_bytes,
-                              const std::string& tag) {
+                              std::uint64_t identity, const std::string& tag) {
+  identity_ = identity;
   pages_ = device_->pool().import_pages(*this, tag, exported, mapped_bytes);
 }
 
@@ -33,9 +38,12 @@ std::string PeerStorage::offer(const std::string& description) {
   return offers_.at(description).handle();
 }
 
-bool PeerStorage::has_offered(const std::string& description, const std::string& handle) const {
-  const auto found = offers_.find(description);
-  return found != offers_.end() && found->second.handle() == handle;
+std::shared_ptr<PeerStorage> PeerStorage::find(Device& home, std::uint64_t identity) {
+  for (const auto& storage : home.pool().peer_storages()) {
+    auto known = std::static_pointer_cast<PeerStorage>(storage);
+    if (known->identity_ == identity) return known;
+  }
+  return nullptr;
 }
 
 std::byte* PeerStorage::use(ledger::Range /*part*/, Access /*access*/) {

@@ -58,6 +58,8 @@ class Pool {
                                           const ledger::Descriptor& exported, std::size_t bytes);
   /// For the pages of either of those two, which stay mapped until the caller lets go of them.
   void forget(const PeerPages& pages);
+  /// The storages of both kinds.
+  std::vector<std::shared_ptr<Storage>> peer_storages() const;
   /// Lets the device `peer` use a tag's memory from now on.
   void open(const std::string& tag, int peer);
 

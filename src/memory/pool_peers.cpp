@@ -60,6 +60,15 @@ void Pool::add_peer_block(const std::shared_ptr<PeerPages>& pages, Storage& stor
       PeerBlock{{storage.bytes(), storage.name(), storage.weak_from_this()}, tag, pages});
 }
 
+std::vector<std::shared_ptr<Storage>> Pool::peer_storages() const {
+  const Lock lock{mutex_};
+  std::vector<std::shared_ptr<Storage>> alive;
+  for (const auto& [address, peer] : peer_blocks_) {
+    if (auto storage = peer.block.storage.lock()) alive.push_back(std::move(storage));
+  }
+  return alive;
+}
+
 void Pool::forget(const PeerPages& pages) {
   const Lock lock{mutex_};
   const auto entry = peer_blocks_.extract(pages.range().begin);

@@ -105,15 +105,19 @@ void Group::borrow(ncclComm*& communicator, Seconds deadline) {
 // It is a communicator of its own and no split of NCCL's, so it owes nothing to its parent's life.
 void Group::split_from(Group& parent, const std::vector<int>& members) {
   const std::shared_ptr<Job> job = parent.job_;
-  if (!job) {
+  if (!parent.connection_) {
     membership_ = ranks::select_members(parent.membership_, members);
+    job_ = job;
     return;
   }
   // NCCL's start may wait for the device, and would not notice a lost rank.
   device_->waiter().wait_for_stream();
   ranks::SubGroup group = ranks::split(job->channel, parent.membership_, members, nccl::make_id);
   membership_ = std::move(group.membership);
-  if (size() == 1) return;
+  if (size() == 1) {
+    job_ = job;  // It has nobody to agree with, but shares the job's failures.
+    return;
+  }
   registers_buffers_ = parent.registers_buffers_;
   World world;
   world.rank = rank();
@@ -132,7 +136,7 @@ void Group::close(bool after_error) noexcept {
   if (after_error && job && !job->is_borrowed) fail("it is ending with an exception");
   release();
   is_open_ = false;
-  if (!job) return;
+  if (!connection_) return job_.store(nullptr);
   cuda::clean_up_on(device_->ordinal(), [this] { device_->waiter().wait_for_stream(); });
   cuda::clean_up_on(device_->ordinal(), [&] {
     job->channel.leave(membership_.name);
@@ -181,7 +185,7 @@ void Group::enqueue(const ranks::Transfer& transfer, cudaStream_t stream) {
 
 std::vector<std::string> Group::agree(const std::string& statement) {
   require_open();
-  if (const auto job = job_.load()) return job->channel.gather(statement, membership_.name);
+  if (connection_) return job_.load()->channel.gather(statement, membership_.name);
   return {membership_.job_ranks.size(), statement};
 }
 

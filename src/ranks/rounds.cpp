@@ -37,7 +37,6 @@ void Rounds::leave(int rank, const std::string& group) {
   const auto table = tables_.find(group);
   if (table == tables_.end() || !table->second.seats.contains(rank)) return;
   table->second.seats[rank].left = true;
-  last_active_ = Clock::now();
   if (std::ranges::all_of(table->second.seats, has_left)) tables_.erase(table);
 }
 
@@ -63,9 +62,8 @@ std::vector<Rounds::Finished> Rounds::take_finished() {
       round.statements[seat.place] = std::move(seat.said.front());
       seat.said.pop_front();
     }
-    last_active_ = Clock::now();
     table.began.reset();
-    if (std::ranges::any_of(table.seats, has_spoken)) table.began = last_active_;
+    if (std::ranges::any_of(table.seats, has_spoken)) table.began = Clock::now();
   }
   return rounds;
 }
@@ -128,13 +126,10 @@ std::optional<RankError> Rounds::find_failure(const char* verb) const {
 }
 
 bool Rounds::goes_on_without_rank_0() const {
-  return Clock::now() - last_active_ < deadline_ &&
-         std::ranges::any_of(
-             tables_,
-             [](const auto& table) {
-               const auto& seats = table.second.seats;
-               return !seats.contains(0) && std::ranges::none_of(seats, has_left);
-             });
+  return std::ranges::any_of(tables_, [](const auto& table) {
+    const auto& seats = table.second.seats;
+    return !seats.contains(0) && std::ranges::none_of(seats, has_left);
+  });
 }
 
 }  // namespace stepgraph::ranks

@@ -35,8 +35,8 @@ class Rounds {
   std::vector<Finished> take_finished();
   /// Why a round that is open cannot end. A late rank "did not `verb`".
   std::optional<RankError> find_failure(const char* verb) const;
-  /// Whether groups that rank 0 is not in are still open, and a round has ended within the
-  /// deadline.
+  /// Whether groups that rank 0 is not in are still open. Their silence means nothing, since a
+  /// replay sends no message.
   bool goes_on_without_rank_0() const;
 
  private:
@@ -56,7 +56,6 @@ class Rounds {
 
   int size_;
   Seconds deadline_;
-  Clock::time_point last_active_ = Clock::now();
   std::map<std::string, Table> tables_;
 };
 

@@ -193,7 +193,7 @@ void ProcessChecker::judge_eager(OpenStep& open) {
   const auto replays = [this](const Call& call) { return replays_.is_replay(call); };
   if (settings_.whole_step && !track.has_replayed && std::ranges::any_of(step.calls, replays)) {
     track.has_replayed = true;
-    track.series = {};
+    track.history = {};
   }
 
   follow_streams(step, cuda_state_);
@@ -214,7 +214,7 @@ void ProcessChecker::judge_eager(OpenStep& open) {
   if (is_compared) ++counts_.compared;
   Findings changes;
   const bool is_reshaped =
-      step.complete && track.series.add(step, is_compared ? Phase::steady : Phase::early, changes);
+      step.complete && track.history.add(step, is_compared ? Phase::steady : Phase::early, changes);
   if (is_reshaped) ++counts_.reshaped;
   for (const Finding& finding : found.list()) {
     const bool may_be_first_use =
@@ -243,7 +243,7 @@ void ProcessChecker::judge_capture(TracedStep& step, const Event& end) {
   Track* const warm_up = std::exchange(warm_up_, nullptr);
   if (warm_up && settings_.same_body && warm_up->steps > settings_.skip_steps) {
     ++counts_.compared;
-    warm_up->series.add(step, Phase::steady, eager_findings_);
+    warm_up->history.add(step, Phase::steady, eager_findings_);
   }
   // In process, the findings are wanted before the graph is ever launched.
   replays_.add_capture(end.handle, std::move(step), settings_.same_body, cuda_state_,
@@ -271,7 +271,7 @@ Findings ProcessChecker::finish() {
   Findings all;
   if (settings_.same_body || settings_.whole_step || !captures()) {
     all = eager_findings_;
-    for (const auto& [key, track] : tracks_) track.series.judge(Scrutiny::steady, all);
+    for (const auto& [key, track] : tracks_) track.history.judge(Scrutiny::steady, all);
   }
   all.add(graph_findings_);
   replays_.finish(all);

@@ -76,7 +76,7 @@ class ProcessChecker {
     std::uint64_t kernels_before = 0;  // Since the step before it.
   };
   struct Track {
-    StepHistory series;
+    StepHistory history;
     std::uint64_t steps = 0;
     Findings once_reshaped;  // A new shape has first-use work of its own.
     bool has_replayed = false;

@@ -15,7 +15,7 @@ using detail::PeerStorage;
 
 /// What an importer learns with the descriptor. A change needs a new number in `handle_prefix`.
 struct ExportedView {
-  std::uint64_t address;  ///< Of the pages, in the exporter.
+  std::uint64_t identity;
   std::uint64_t mapped_bytes;
   std::uint64_t storage_bytes;
   std::uint64_t offset;
@@ -24,7 +24,7 @@ struct ExportedView {
   std::int64_t extents[Shape::max_rank];
 
   static ExportedView of(const AnyTensor& tensor, const PeerStorage& storage) {
-    ExportedView view{.address = storage.pages().range().begin,
+    ExportedView view{.identity = storage.identity(),
                       .mapped_bytes = storage.pages().range().bytes(),
                       .storage_bytes = storage.bytes(),
                       .offset = TensorInternals::part(tensor).begin,
@@ -104,10 +104,10 @@ AnyTensor import_tensor(Context& context, const std::string& handle, const Label
   const auto dtype = static_cast<DType>(view.dtype);
 
   // A second address for the same memory would hide from a graph that the two overlap.
-  auto storage = std::dynamic_pointer_cast<PeerStorage>(home->pool().storage_at(view.address));
-  if (!storage || !storage->has_offered(parcel.description, handle)) {
+  std::shared_ptr<PeerStorage> storage = PeerStorage::find(*home, view.identity);
+  if (!storage) {
     storage = std::make_shared<PeerStorage>(home, label.name, view.storage_bytes);
-    storage->import_from(parcel.descriptor, view.mapped_bytes, tag);
+    storage->import_from(parcel.descriptor, view.mapped_bytes, view.identity, tag);
     storage->set_dtype(dtype);
   }
   return TensorInternals::view(storage, view.offset, dtype, view.shape());

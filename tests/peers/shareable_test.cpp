@@ -72,6 +72,9 @@ TEST_CASE("another Context of the process imports a tensor") {
   second.launch(kernel::add, 1, 2, imported, 5);
   second.synchronize();
   CHECK(first.download(shared) == std::vector<float>{5, 5});
+  // A graph could not tell that two mappings are the same memory.
+  const auto part = sg::import_tensor<float>(second, sg::export_tensor(first, shared.slice(1, 2)));
+  CHECK(part.data() == imported.data() + 1);
 }
 
 TEST_CASE("a tag with a shareable tensor refuses a pause") {

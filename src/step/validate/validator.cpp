@@ -76,20 +76,20 @@ bool Validator::set_capture(std::vector<trace::Event> events) {
 }
 
 Findings Validator::judge(Mode mode, bool is_cut_short) const {
-  rules::TraceChecker judge{{.skip_steps = 0, .same_body = true}};
+  rules::TraceChecker checker{{.skip_steps = 0, .same_body = true}};
   for (const auto* events : {&warm_up_events_, &capture_events_}) {
     for (const trace::Event& event : *events) {
-      if (const auto access = access_shown_by(event, device_.ordinal())) judge.add(*access);
+      if (const auto access = access_shown_by(event, device_.ordinal())) checker.add(*access);
       if (mode != Mode::recapture || !is_pageable_upload(event)) {
-        judge.add(event);
+        checker.add(event);
         continue;
       }
       trace::Event staged = event;  // See Uploads.
       staged.allowed |= rules::bit(Rule::pageable_copy);
-      judge.add(staged);
+      checker.add(staged);
     }
   }
-  Findings findings = judge.finish().findings;
+  Findings findings = checker.finish().findings;
   if (mode == Mode::recapture || is_cut_short) std::erase_if(findings, is_replay_only);
   return findings;
 }
