@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds the trainer, and trains a small GPT eagerly and as a graph.
+# Installs what is missing, builds what the README runs, and trains a small GPT eagerly and as a
+# graph.
 # Arguments go to stepgraph-train, as in: tools/quickstart.sh --data book.txt
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -8,7 +9,8 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 (
   cd "$root"
   cmake --preset default >/dev/null
-  cmake --build --preset default --parallel "$(nproc)" --target stepgraph-train stepgraph-check
+  cmake --build --preset default --parallel "$(nproc)" \
+    --target stepgraph-train stepgraph-check sample-hazards sample-readme
 )
 
 summaries=$(mktemp -d)

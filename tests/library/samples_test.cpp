@@ -16,6 +16,10 @@ TEST_CASE("the samples of the loop and the pool run", "[program]") {
   check_sample("offload", "after 100 steps and 10 pauses: 100");
 }
 
+TEST_CASE("the README's C++ program runs as a graph", "[program]") {
+  check_sample("readme", "w = 3.00 after 197 graph replays");
+}
+
 TEST_CASE("the samples of variants and branches and breaks run", "[program]") {
   check_sample("buckets", "4 graphs; the last length was 80");
   check_sample("branch", "weight 99, skipped 1");
@@ -40,6 +44,15 @@ TEST_CASE("the ported loop gives what it gave before", "[program]") {
   const Outcome before = run_command(program("sample-port-before"));
   CHECK_THAT(before.output, mentions("first weight: 2.9") || mentions("first weight: 3.0"));
   CHECK(run_command(program("sample-port-after")).output == before.output);
+}
+
+TEST_CASE("the recipes for a port give right results from replays", "[program]") {
+  const Outcome outcome = run_command(program("sample-port-recipes"));
+  CHECK(outcome.exit_code == 0);
+  for (const std::string recipe : {"seeds", "grids", "clipping", "skipping"}) {
+    CHECK_THAT(outcome.output, mentions(recipe + ": right after 37 replays"));
+  }
+  CHECK_THAT(outcome.output, mentions("timing: right after 47 replays") && !mentions("warning"));
 }
 
 TEST_CASE("the sample of reordering runs", "[program]") {
