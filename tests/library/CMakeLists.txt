@@ -30,7 +30,8 @@ stepgraph_add_test(library-gpu-tests GPU SOME_ALONE
   LIBRARIES stepgraph_test_kernels)
 add_dependencies(library-gpu-tests
   sample-branch sample-break sample-buckets sample-deadline sample-loop sample-offload
-  sample-port-after sample-port-before sample-reorder stepgraph-bench)
+  sample-port-after sample-port-before sample-port-recipes sample-readme sample-reorder
+  stepgraph-bench)
 
 # The hazard tests look for their own lines in reports. A tail call would drop such a frame.
 stepgraph_add_test(hazard-gpu-tests GPU SOME_ALONE
