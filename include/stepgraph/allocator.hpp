@@ -1,3 +1,4 @@
+// Scratch memory for Thrust's algorithms inside a step.
 #pragma once
 
 #include <cstddef>
@@ -15,10 +16,14 @@ namespace stepgraph {
 ///     thrust::sort(thrust::cuda::par_nosync(scratch).on(frame.stream()), first, last);
 class Allocator {
  public:
+  /// Thrust asks for its scratch in bytes.
   using value_type = char;
 
+  /// `queue` must outlive the Allocator and its copies, which all share their blocks.
   explicit Allocator(Queue& queue) : queue_{&queue}, blocks_{std::make_shared<Blocks>()} {}
 
+  /// Uninitialised memory from the queue, held until it is deallocated or the last copy of the
+  /// Allocator goes. From a Frame or a Fork it is a temporary.
   char* allocate(std::size_t bytes) {
     auto block = queue_->empty<std::uint8_t>({bytes}, "scratch");
     auto* address = reinterpret_cast<char*>(block.data());
@@ -26,6 +31,7 @@ class Allocator {
     return address;
   }
 
+  /// Frees a block in stream order, so work that is already queued may still use it.
   void deallocate(char* address, std::size_t /*bytes*/) noexcept { blocks_->erase(address); }
 
  private:

@@ -11,10 +11,13 @@ namespace stepgraph {
 /// before it still runs, and so it calls `wait()` before it touches memory or returns.
 class EarlyStart {
  public:
+  /// Marks it as an argument that leads to no memory, so passing one makes no barrier.
   using PlainArgument = void;
 
 #ifdef __CUDACC__
-  /// The compiler may move `__ldg`, and loads through `const T* __restrict__`, ahead of this.
+  /// Blocks the thread until the kernels before this one have ended and their writes are visible,
+  /// then lets the next one start. Before Hopper it does nothing. The compiler may move `__ldg`,
+  /// and loads through `const T* __restrict__`, ahead of this.
   __device__ void wait() const {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");

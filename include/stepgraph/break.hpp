@@ -14,16 +14,24 @@ namespace detail {
 struct BreakState;
 }  // namespace detail
 
-/// What an iteration does after a Break.
+/// What an iteration does after a Break: `proceed` with the rest of the body, or `skip_rest` of it.
+/// A skipped iteration still counts, and all ranks must choose alike.
 enum class Flow { proceed, skip_rest };
 
+/// Host code that runs in the middle of every iteration, replays included. The body places it with
+/// `Frame::run_eagerly`, which splits the graph into a segment before it and one after. Copies
+/// share one action. See docs/breaks.md.
 class Break {
  public:
+  /// What the action is given at each call.
   struct Arguments {
+    /// The number of iterations of the step that ran before this one.
     std::int64_t iteration;
     /// Those given to `Frame::run_eagerly`. Using one after the call throws.
     std::vector<AnyTensor> tensors;
 
+    /// One of `tensors`, typed. Throws UsageError unless it holds elements of `T`, and
+    /// `std::out_of_range` for an index past the end.
     template <class T>
     Tensor<T> tensor(std::size_t index) const {
       return Tensor<T>{tensors.at(index)};

@@ -1,3 +1,4 @@
+// The device, stream and memory that steps run on.
 #pragma once
 
 #include <chrono>
@@ -15,23 +16,31 @@ namespace detail {
 class Exchange;
 }  // namespace detail
 
+/// The unit of deadlines. Any `std::chrono` duration converts to it.
 using Seconds = std::chrono::duration<double>;
 
+/// How a Context is set up. None of it can be changed later.
 struct ContextOptions {
+  /// The GPU, as `cudaSetDevice` numbers them.
   int device = 0;
   /// A stream of that device to borrow, which must outlive all that is made from the Context.
   /// Without one, the Context makes its own.
   std::optional<cudaStream_t> stream;
-  /// Allocator settings, to use in place of `STEPGRAPH_ALLOC_CONF`.
+  /// Allocator settings, to use in place of `STEPGRAPH_ALLOC_CONF`. See docs/memory.md.
   std::optional<std::string> allocator;
-  /// A wait throws DeadlineError when no iteration has ended for this long. By default, never.
+  /// A wait throws DeadlineError when no iteration has ended for this long. By default, never. It
+  /// must be more than 0.
   std::optional<Seconds> deadline;
 };
 
-/// A device, a stream and a pool. Tensors, ports and steps may outlive it. Any thread may call it.
-/// Apart from queueing work and `memory()`, its functions throw inside a step's body.
+/// A device, a stream and a pool of memory. The tensors that it makes are lasting: they keep their
+/// address and contents from one iteration to the next. Tensors, ports and steps may outlive it.
+/// Any thread may call it, and calls take turns. Apart from queueing work, `memory()` and `tags()`,
+/// its functions throw UsageError inside a step's body.
 class Context final : public Queue {
  public:
+  /// Opens a GPU, and leaves the thread's current device as it was. Throws UsageError for a wrong
+  /// option or allocator setting.
   explicit Context(int device = 0);
   explicit Context(const ContextOptions& options);
   Context(Context&&) noexcept = default;
@@ -56,8 +65,8 @@ class Context final : public Queue {
     return elements;
   }
 
-  /// A view of memory that the caller allocated, which `Step::verify()` from now on takes for part
-  /// of the training state. Unregister it before it is freed.
+  /// A view of memory that the caller allocated, which `Step::verify()` from now on saves, compares
+  /// and restores as it does a lasting tensor. Unregister it before it is freed.
   template <class T>
   Tensor<T> register_memory(T* memory, const Shape& shape, std::string name) {
     auto tensor = view(memory, shape, std::move(name));
@@ -68,9 +77,11 @@ class Context final : public Queue {
   /// nor compares it. It may be the caller's own, or lie in a lasting tensor, which the mark goes
   /// with. Unregister the caller's own before it is freed.
   void register_scratch(const void* memory, std::size_t bytes);
-  /// Undoes either of these two.
+  /// Undoes `register_memory` or `register_scratch`, given the same address. Throws UsageError if
+  /// neither was called for it.
   void unregister_memory(const void* memory);
 
+  /// The pool's figures at this moment. It does not wait for the device.
   MemoryStats memory() const;
   /// Waits for the device, then gives back every page that no tensor and no graph needs.
   void release_unused();
@@ -78,11 +89,13 @@ class Context final : public Queue {
   /// Every tag that can be paused, `temporaries_tag` included.
   std::vector<std::string> tags() const;
   /// Waits for the device, then gives a tag's memory back to the driver. Addresses stay reserved,
-  /// so graphs stay valid. Pausing a paused tag does nothing.
+  /// so graphs stay valid, but a step that uses the tag throws until it is resumed. Pausing a
+  /// paused tag does nothing. A tag that another device or process can reach throws UsageError.
   void pause(const std::string& tag, Contents contents = Contents::keep);
   /// Maps a paused tag again. After OutOfMemory the tag is still paused, with its contents.
   void resume(const std::string& tag);
-  /// Says that a tensor whose contents were dropped is written before it is next read.
+  /// Says that a tensor whose contents were dropped is written before it is next read. Until it is
+  /// rewritten or declared so, a step that uses it throws. Resume its tag first.
   void declare_rewritten(const AnyTensor& tensor);
 
   /// From now on, keeps the pool's events with their stacks, for snapshots.

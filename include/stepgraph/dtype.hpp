@@ -10,17 +10,23 @@
 
 namespace stepgraph {
 
+/// CUDA's bfloat16: the range of `float`, with 8 significant bits.
 using Bf16 = __nv_bfloat16;
+/// CUDA's IEEE half precision.
 using Fp16 = __half;
 
+/// An element type at run time. `fp32`, `bf16`, `fp16`, `int32`, `int64` and `byte` stand for
+/// `float`, `Bf16`, `Fp16`, `int32_t`, `int64_t` and `uint8_t`.
 enum class DType { fp32, bf16, fp16, int32, int64, byte };
 
+/// Whether a Tensor can hold `T`. Ports can also carry other trivially copyable types.
 template <class T>
 inline constexpr bool is_tensor_element =
     std::is_same_v<T, float> || std::is_same_v<T, Bf16> || std::is_same_v<T, Fp16> ||
     std::is_same_v<T, std::int32_t> || std::is_same_v<T, std::int64_t> ||
     std::is_same_v<T, std::uint8_t>;
 
+/// The DType that stands for `T`. A type that no tensor holds fails to compile.
 template <class T>
 constexpr DType dtype_of() {
   static_assert(is_tensor_element<T>,
@@ -40,6 +46,7 @@ constexpr DType dtype_of() {
   }
 }
 
+/// The bytes in one element.
 constexpr std::size_t size_of(DType type) {
   switch (type) {
     case DType::int64: return 8;

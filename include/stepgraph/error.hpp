@@ -18,11 +18,13 @@ enum class Progress {
   complete  ///< All of it was launched, and it counts as an iteration.
 };
 
+/// The base of stepgraph's exceptions. It is thrown itself for a failure that has no class of its
+/// own, such as a file that cannot be written.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 
-  /// For an error that left a Step; `none` for any other.
+  /// For an error that left a Step, whether the iteration can be tried again; `none` for any other.
   Progress progress() const noexcept { return progress_; }
 
   /// Called by the Step that the error leaves. `note` is added to the message.
@@ -44,9 +46,10 @@ class UsageError : public Error {
 /// A CUDA call failed.
 class CudaError : public Error {
  public:
+  /// `message` becomes `what()` unchanged.
   CudaError(const std::string& message, int code) : Error{message}, code_{code} {}
 
-  /// A `cudaError_t`.
+  /// The `cudaError_t` that the call returned.
   int code() const noexcept { return code_; }
 
  private:
@@ -56,9 +59,11 @@ class CudaError : public Error {
 /// The pool could not get memory. The message names the largest holders.
 class OutOfMemory : public Error {
  public:
+  /// Both sizes are in bytes.
   OutOfMemory(const std::string& message, std::size_t requested, std::size_t available)
       : Error{message}, requested_{requested}, available_{available} {}
 
+  /// The size of the request that failed.
   std::size_t requested_bytes() const noexcept { return requested_; }
   /// What the device, or the pool's limit, had left.
   std::size_t free_bytes() const noexcept { return available_; }
@@ -72,6 +77,7 @@ class OutOfMemory : public Error {
 /// may be tried again, unless the Context has a Communicator.
 class DeadlineError : public Error {
  public:
+  /// `message` becomes `what()` unchanged, so it should itself name the iteration and the section.
   DeadlineError(const std::string& message, std::int64_t iteration, const std::string& section)
       : Error{message},
         iteration_{iteration},
@@ -90,6 +96,7 @@ class DeadlineError : public Error {
 /// A rank is missing, has failed or is out of step, or NCCL has reported an error.
 class RankError : public Error {
  public:
+  /// Give a `rank` of -1 if it is not known.
   RankError(const std::string& message, int rank) : Error{message}, rank_{rank} {}
 
   /// The first rank at fault, or -1 if that is not known.
@@ -102,9 +109,11 @@ class RankError : public Error {
 /// An iteration failed because of another exception, such as one that its body threw.
 class StepError : public Error {
  public:
+  /// Keeps `cause` alive for as long as any copy of the error.
   StepError(const std::string& message, std::exception_ptr cause)
       : Error{message}, cause_{std::move(cause)} {}
 
+  /// The original exception, for `std::rethrow_exception`.
   const std::exception_ptr& cause() const noexcept { return cause_; }
 
  private:
@@ -120,17 +129,21 @@ class CaptureError : public StepError {
 /// One way in which a replay would differ from the eager step.
 struct Hazard {
   std::string rule;  ///< An id from docs/rules.md.
+  /// What is wrong, without the location or the fix.
   std::string message;
-  std::string file{};  ///< The user's own line; empty and 0 where it is not known.
+  /// The user's own `file` and `line`; empty and 0 where they are not known.
+  std::string file{};
   int line = 0;
 };
 
 /// A step has hazards. The message is the whole report.
 class HazardError : public Error {
  public:
+  /// `report` becomes `what()`.
   HazardError(const std::string& report, std::vector<Hazard> hazards)
       : Error{report}, hazards_{std::make_shared<const std::vector<Hazard>>(std::move(hazards))} {}
 
+  /// What the report lists, as data.
   const std::vector<Hazard>& hazards() const noexcept { return *hazards_; }
 
  private:
@@ -140,6 +153,7 @@ class HazardError : public Error {
 /// An audit found that the body no longer does what its graph does.
 class DriftError : public HazardError {
  public:
+  /// Takes its report and its list from `hazards`.
   DriftError(const HazardError& hazards, std::int64_t last_verified)
       : HazardError{hazards}, last_verified_{last_verified} {}
 
@@ -153,6 +167,7 @@ class DriftError : public HazardError {
 /// `Step::verify()` found a tensor that differs, or hazards, or both.
 class VerifyError : public HazardError {
  public:
+  /// Takes its report and its list from `hazards`.
   VerifyError(const HazardError& hazards, const std::string& tensor)
       : HazardError{hazards}, tensor_{std::make_shared<const std::string>(tensor)} {}
 

@@ -26,6 +26,8 @@ class Fork final : public Queue {
   Fork(Fork&&) noexcept = default;
   ~Fork() override;
 
+  /// Makes the Frame's later work wait for the fork's, with no wait on the host. After that the
+  /// fork takes no more work, and throws UsageError if it is given any. Joining again does nothing.
   void join();
 
  private:
@@ -39,10 +41,13 @@ class Fork final : public Queue {
   int index_;
 };
 
-/// The queue of one iteration. Its tensors are temporaries: each is freed, in stream order, when
-/// its last handle goes or the body ends, and using one after the body throws.
+/// The queue of one iteration, which a Step passes to its body and which is valid only in that
+/// call. Its tensors are temporaries: each is freed, in stream order, when its last handle goes or
+/// the body ends, and using one after the body throws.
 class Frame final : public Queue {
  public:
+  /// One side of a branch, or the body of a loop. It queues its work on this Frame, and cannot hold
+  /// an Output, a Break or a collective. See docs/branches.md.
   using Arm = std::function<void()>;
 
   /// In device memory: the number of iterations of this step that ran before this one.
@@ -55,6 +60,7 @@ class Frame final : public Queue {
   /// It throws inside `run_while`, where every pass would draw the same numbers.
   Random random();
 
+  /// Opens a side stream. Keep the result, since destroying it joins it.
   [[nodiscard]] Fork fork();
 
   /// Copies a contiguous host range into a tensor of the same size, in stream order, with no wait.

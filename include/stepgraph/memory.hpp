@@ -14,9 +14,11 @@ inline constexpr const char* default_tag = "default";
 /// The tag of the arena in which every step of a Context keeps its temporaries.
 inline constexpr const char* temporaries_tag = "temporaries";
 
-/// What a pause does with a tag's contents.
+/// What a pause does with a tag's contents: `keep` them in pinned host memory, from which a resume
+/// puts them back, or `drop` them, so that they must be written before they are next read.
 enum class Contents { keep, drop };
 
+/// What `Context::memory()` reports. Memory that was allocated in any other way is not counted.
 struct MemoryStats {
   std::size_t reserved_bytes = 0;  ///< All device memory that the pool has mapped.
   std::size_t arena_bytes = 0;     ///< The part of it that holds temporaries.
@@ -30,7 +32,8 @@ struct MemoryStats {
 
 /// What `Context::record_history` keeps, and when snapshots are written without being asked for.
 struct HistoryOptions {
-  std::size_t max_events = 100'000;  ///< The oldest make room.
+  /// How many events are kept. The oldest make room.
+  std::size_t max_events = 100'000;
   /// If not empty, a snapshot is written here when memory runs out, and after `every_steps`.
   std::string path;
   /// Write whenever a step's count of iterations reaches a multiple of this. 0: never.

@@ -9,10 +9,14 @@
 
 namespace stepgraph {
 
+/// Whether element `i` of a running sum counts input `i` (`inclusive`), or only the inputs before
+/// it (`exclusive`).
 enum class Scan { inclusive, exclusive };
 
+/// What `sort` returns: two flat tensors of the input's size.
 template <class T>
 struct Sorted {
+  /// The input's elements, in ascending order.
   Tensor<T> values;
   Tensor<std::int32_t> indices;  ///< Where each value was in the input.
 };
@@ -39,24 +43,27 @@ Tensor<Result> reduce(Queue& queue, const AnyTensor& from, Reduction reduction, 
 }
 }  // namespace detail
 
+/// Sets every element to `value`, which a graph keeps as it was at the capture.
 template <class T>
 void fill(Queue& queue, const Tensor<T>& to, detail::Exactly<T> value) {
   detail::fill(queue, to, &value);
 }
 
-/// Sets every element from `values`, which travel as kernel arguments.
+/// Sets every element from `values`. They travel as kernel arguments, so a graph keeps them as they
+/// were at the capture. Throws UsageError unless there are `to.size()` of them.
 template <class T>
 void assign(Queue& queue, const Tensor<T>& to, std::initializer_list<detail::Exactly<T>> values) {
   detail::assign(queue, to, values.begin(), values.size());
 }
 
-/// `to[i] = first + i * step`.
+/// Sets `to[i] = first + i * step`, over all elements in row-major order.
 template <class T>
 void iota(Queue& queue, const Tensor<T>& to, Wide<T> first = 0, Wide<T> step = 1) {
   detail::iota(queue, to, &first, &step);
 }
 
-/// The tensors have the same number of elements, and do not overlap.
+/// Copies all elements. The shapes may differ. Throws UsageError if the numbers of elements differ,
+/// or if the two are overlapping views of one tensor.
 template <class T>
 void copy(Queue& queue, const Tensor<T>& to, const Tensor<T>& from) {
   detail::copy(queue, to, from);
@@ -75,36 +82,39 @@ void uniform(Queue& queue, const Tensor<T>& to, Random random, float low = 0, fl
   detail::draw(queue, to, random, detail::Distribution::uniform, low, high - low);
 }
 
+/// Normal numbers with that mean and standard deviation, made in fp32 and rounded to `T`.
 template <class T>
 void normal(Queue& queue, const Tensor<T>& to, Random random, float mean = 0, float deviation = 1) {
   static_assert(!std::is_integral_v<T>, "normal needs a floating type");
   detail::draw(queue, to, random, detail::Distribution::normal, mean, deviation);
 }
 
+/// The sum of all elements, as a new scalar tensor from `queue`. It is 0 if there are none.
 template <class T>
 Tensor<Wide<T>> sum(Queue& queue, const Tensor<T>& from) {
   return detail::reduce<Wide<T>>(queue, from, detail::Reduction::sum, "sum");
 }
 
-/// NaN if any element is. Throws for a tensor with no elements.
+/// The largest element, as a new scalar tensor, or NaN if any element is. Throws UsageError for a
+/// tensor with no elements.
 template <class T>
 Tensor<Wide<T>> max(Queue& queue, const Tensor<T>& from) {
   return detail::reduce<Wide<T>>(queue, from, detail::Reduction::max, "max");
 }
 
-/// The Euclidean norm.
+/// The Euclidean norm of all elements, as a new scalar tensor.
 template <class T>
 Tensor<float> norm(Queue& queue, const Tensor<T>& from) {
   return detail::reduce<float>(queue, from, detail::Reduction::norm, "norm");
 }
 
-/// 1 if no element is infinite or NaN, otherwise 0.
+/// A new scalar tensor: 1 if no element is infinite or NaN, otherwise 0. It suits `Frame::run_if`.
 template <class T>
 Tensor<std::int32_t> all_finite(Queue& queue, const Tensor<T>& from) {
   return detail::reduce<std::int32_t>(queue, from, detail::Reduction::all_finite, "all finite");
 }
 
-/// Running sums over all elements, in row-major order.
+/// Running sums over all elements, in row-major order, as a new tensor of the same shape.
 template <class T>
 Tensor<Wide<T>> scan(Queue& queue, const Tensor<T>& from, Scan kind = Scan::inclusive) {
   auto result = queue.empty<Wide<T>>(from.shape(), "scan");

@@ -17,14 +17,18 @@
 
 namespace stepgraph {
 
+/// A port's name and depth. It converts from a name, as in `Input<float> x{gpu, {8}, "x"}`.
 struct PortOptions {
   PortOptions() = default;
+  /// From a name and, if wanted, a depth: `{"tokens", 4}`.
   PortOptions(const char* port_name, int ring_depth = 0) : name{port_name}, depth{ring_depth} {}
   PortOptions(std::string port_name, int ring_depth = 0)
       : name{std::move(port_name)}, depth{ring_depth} {}
 
+  /// In messages and snapshots. It may be empty.
   std::string name;
-  /// How many iterations the host may run ahead of this port, up to 64. 0 chooses by size.
+  /// How many iterations the host may run ahead of this port, up to 64. Each takes a pinned copy of
+  /// the port's data. 0 chooses by size.
   int depth = 0;
 };
 
@@ -50,7 +54,9 @@ struct ElementType {
 /// What all ports have in common, with no element type.
 class PortBase : public Port {
  public:
+  /// Fixed when the port is made. A Value and an Output of one value have the scalar shape.
   const Shape& shape() const noexcept { return shape_; }
+  /// The number of elements that cross in one iteration.
   std::int64_t size() const noexcept { return shape_.size(); }
 
  protected:
@@ -104,10 +110,13 @@ class Input : public detail::InboundPort {
   static_assert(std::is_trivially_copyable_v<T>);
 
  public:
+  /// Takes its device memory from `context`, and serves any Step of that Context.
   Input(Context& context, const Shape& shape, const PortOptions& options = {})
       : InboundPort{context, shape, detail::ElementType::of<T>(), options, false} {}
 
-  /// Copies exactly `size()` elements for the next run; they are free to change on return.
+  /// Copies exactly `size()` elements for the next run, or throws UsageError. They are free to
+  /// change on return, and the last call before a run wins. It waits only if the host is as far
+  /// ahead as the port's depth allows.
   void set(const T* elements, std::size_t count) { write(elements, count, nullptr); }
   void set(std::initializer_list<T> elements) { set(elements.begin(), elements.size()); }
   template <class Range>
@@ -115,7 +124,7 @@ class Input : public detail::InboundPort {
     set(std::data(elements), std::size(elements));
   }
 
-  /// Sets the first elements, and the rest to `padding`.
+  /// Like `set`, for at most `size()` elements. The rest become `padding`.
   template <class Range>
   void set_padded(const Range& elements, const T& padding = T{}) {
     write(static_cast<const T*>(std::data(elements)), std::size(elements), &padding);
@@ -127,9 +136,11 @@ class Input : public detail::InboundPort {
     write_row(row, static_cast<const T*>(std::data(elements)), std::size(elements));
   }
 
-  /// Lets the next run read what is on the device again.
+  /// Lets the next run read what is on the device again. Throws UsageError if it was never set.
   using InboundPort::keep;
 
+  /// The fixed device address, as a pointer from `data` or as a view from `tensor`. Using either
+  /// outside a body throws UsageError. `Queue::launch` also takes the port itself.
   T* data() const { return static_cast<T*>(bytes_.AnyTensor::data()); }
   Tensor<T> tensor() const { return typed<T>(); }
 };
@@ -141,12 +152,16 @@ class Value : public detail::InboundPort {
   static_assert(std::is_trivially_copyable_v<T>);
 
  public:
+  /// Takes its device memory from `context`, and serves any Step of that Context.
   explicit Value(Context& context, const PortOptions& options = {})
       : InboundPort{context, {}, detail::ElementType::of<T>(), options, true} {}
 
+  /// Copies `value` for the next run and those after it. Iterations that are already queued keep
+  /// the value that they were given.
   void set(const T& value) { write(&value, 1, nullptr); }
 
-  /// Inside a call, taking it declares a read.
+  /// The fixed device address. Throws UsageError outside a body. Inside a `Queue::call`, taking it
+  /// declares a read.
   const T* data() const { return static_cast<const T*>(bytes_.AnyTensor::data()); }
   /// For views and operations. The step must not write to it.
   Tensor<T> tensor() const { return typed<T>(); }
@@ -157,14 +172,20 @@ class Value : public detail::InboundPort {
 template <class T>
 class Output : public detail::OutboundPort {
  public:
+  /// `float` for both `Output<float>` and `Output<float[]>`.
   using Element = std::remove_extent_t<T>;
   static_assert(std::is_trivially_copyable_v<Element>);
 
+  /// What one iteration sent.
   struct Result {
-    std::int64_t iteration;  ///< Of the step that wrote it.
+    /// The iteration that wrote it, as its own Step counts them, from 0.
+    std::int64_t iteration;
+    /// One element, or for `Output<T[]>` a vector of them all in row-major order.
     std::conditional_t<std::is_array_v<T>, std::vector<Element>, Element> value;
   };
 
+  /// Takes its device memory from `context`, and serves any Step of that Context. `Output<T[]>`
+  /// needs a shape, and `Output<T>` takes none.
   explicit Output(Context& context, const PortOptions& options = {})
       : OutboundPort{context, {}, detail::ElementType::of<Element>(), options} {
     static_assert(!std::is_array_v<T>, "an Output<T[]> needs a shape");
@@ -173,13 +194,16 @@ class Output : public detail::OutboundPort {
   Output(Context& context, const Shape& shape, const PortOptions& options = {})
       : OutboundPort{context, shape, detail::ElementType::of<Element>(), options} {}
 
-  /// Removes and returns the results that have arrived, oldest first. Never waits.
+  /// Removes and returns the results that have arrived, oldest first. Never waits. Results that are
+  /// not drained gather in host memory, and none is dropped.
   std::vector<Result> drain() { return decode(take(false)); }
   /// Waits for every result that is on its way, then drains.
   std::vector<Result> flush() { return decode(take(true)); }
   /// Waits for the newest result, and leaves it to be drained. Throws if there never was one.
   Result latest() { return std::move(decode(await_newest()).front()); }
 
+  /// The fixed device address, as a pointer from `data` or as a view from `tensor`. Using either
+  /// makes this iteration send a result, and outside a body throws UsageError.
   Element* data() const { return static_cast<Element*>(bytes_.AnyTensor::data()); }
   Tensor<Element> tensor() const { return typed<Element>(); }
 

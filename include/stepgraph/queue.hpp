@@ -23,16 +23,21 @@ class Queue;
 /// A tensor's name in messages and snapshots, and the tag under which lasting memory is paused.
 struct Label {
   Label() = default;
+  /// From a name alone, as `"weights"`, or with a tag, as `{"weights", "model"}`.
   Label(const char* tensor_name) : name{tensor_name} {}
   Label(std::string tensor_name, std::string memory_tag = {})
       : name{std::move(tensor_name)}, tag{std::move(memory_tag)} {}
 
+  /// It may be empty, and need not be unique.
   std::string name;
+  /// Empty means `default_tag`. A temporary cannot have one, and no label may have
+  /// `temporaries_tag`: the allocation throws UsageError.
   std::string tag;
 };
 
-/// A launch's dynamic shared memory.
+/// A launch's dynamic shared memory. Pass it to `Queue::launch` after the block's size.
 struct SharedBytes {
+  /// For each block, as in the third argument of `<<<>>>`.
   std::size_t bytes;
 };
 
@@ -52,27 +57,32 @@ void fill(Queue& queue, const AnyTensor& to, const void* element);
 void assign(Queue& queue, const AnyTensor& to, const void* elements, std::size_t count);
 }  // namespace detail
 
-/// A Context, a Frame and a Fork are all queues, so code that takes a `Queue&` runs on any of them.
+/// A stream to put work on, and an allocator of tensors. A Context, a Frame and a Fork are all
+/// queues, so code that takes a `Queue&` runs on any of them.
 class Queue {
  public:
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
   virtual ~Queue() = default;
 
+  /// The GPU that its work runs on, as `cudaSetDevice` numbers them.
   int device() const noexcept { return device_; }
-  /// For existing CUDA code. Work on it is ordered with all other work of this queue.
+  /// For existing CUDA code. Work on it is ordered with all other work of this queue. A Step that
+  /// reorders cannot tell what that work uses, and so moves nothing across it; `call` avoids that.
   cudaStream_t stream() const {
     require_open();
     return stream_;
   }
 
-  /// An uninitialised tensor: lasting from a Context, temporary from a Frame or a Fork.
+  /// An uninitialised tensor: lasting from a Context, temporary from a Frame or a Fork. Throws
+  /// OutOfMemory if the pool cannot hold it. Inside a body, a Context throws UsageError.
   template <class T>
   Tensor<T> empty(const Shape& shape, const Label& label = {}) {
     return Tensor<T>{empty(dtype_of<T>(), shape, label)};
   }
   AnyTensor empty(DType dtype, const Shape& shape, const Label& label = {});
 
+  /// Like `empty`, and queues a kernel that sets every element to `value`.
   template <class T>
   Tensor<T> full(const Shape& shape, detail::Exactly<T> value, const Label& label = {}) {
     auto tensor = empty<T>(shape, label);
@@ -80,6 +90,7 @@ class Queue {
     return tensor;
   }
 
+  /// Like `full`, with zeros.
   template <class T>
   Tensor<T> zeros(const Shape& shape, const Label& label = {}) {
     return full<T>(shape, T{}, label);
@@ -95,7 +106,8 @@ class Queue {
 
   /// A view of device memory that the caller allocated. It must outlive every graph that uses the
   /// view; an `owner` is kept alive for that long, and until the queued work that uses it has
-  /// ended.
+  /// ended. Managed and pinned memory will do too. Throws UsageError for pageable memory, another
+  /// GPU's, or an address that is not aligned for the element type.
   template <class T>
   Tensor<T> view(T* memory, const Shape& shape, std::string name = {},
                  std::shared_ptr<void> owner = {}) {

@@ -10,16 +10,20 @@ namespace stepgraph {
 /// All the state of a Step that a checkpoint needs. A copy lives in device memory.
 struct StepState {
   std::int64_t iteration = 0;  ///< The number of iterations that ran before this one.
+  /// What `Frame::random()` derives its numbers from. It begins as `StepOptions::seed`.
   std::uint64_t seed = 0;
 };
 
 /// A sequence of random numbers, passed to kernels by value. Drawing does not change it: number
 /// `i` is a pure function of the seed, the iteration, the sequence and `i`.
 struct Random {
+  /// Marks it as an argument that leads to no memory which the body writes, so passing one makes no
+  /// barrier.
   using PlainArgument = void;
 
   /// In device memory. Null for a sequence that is the same at every iteration.
   const StepState* state = nullptr;
+  /// Tells this sequence from the others of the same seed and iteration. `split` derives new ones.
   std::uint64_t sequence = 0;
 
   /// A sequence outside any step, as for initial weights.

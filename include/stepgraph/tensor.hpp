@@ -20,18 +20,25 @@ enum class Access { read, write, unknown };
 /// A tensor of any element type. Copies and views share the memory, which is freed with the last.
 class AnyTensor {
  public:
+  /// A handle with no memory. `Queue::launch` passes it as a null pointer.
   AnyTensor() = default;
 
   /// False for a default-constructed or moved-from tensor, which has no memory.
   explicit operator bool() const noexcept { return storage_ != nullptr; }
 
+  /// The element type, which `Tensor<T>{tensor}` checks.
   DType dtype() const noexcept { return dtype_; }
+  /// The extents of this view. Its elements are always contiguous, in row-major order.
   const Shape& shape() const noexcept { return shape_; }
+  /// `size` is the number of elements in this view, and `bytes` what they take. Both are 0 for a
+  /// handle with no memory.
   std::int64_t size() const noexcept { return storage_ ? shape_.size() : 0; }
   std::size_t bytes() const noexcept { return static_cast<std::size_t>(size()) * size_of(dtype_); }
+  /// From its Label; views share it. Throws UsageError for a handle with no memory.
   const std::string& name() const;
 
-  /// The device address. Throws for a temporary whose step has ended, and for paused memory.
+  /// The device address. Throws for a handle with no memory, for a temporary whose body has ended,
+  /// and for paused memory.
   void* data() const { return address(detail::Access::unknown); }
 
  private:
@@ -54,15 +61,20 @@ class AnyTensor {
   DType dtype_ = DType::byte;
 };
 
+/// A shared handle to a dense array of `T` in device memory, which a Queue makes. Copying a handle
+/// copies no elements, and a const handle still lets them be written. A view that does not fit the
+/// tensor throws UsageError.
 template <class T>
 class Tensor : public AnyTensor {
  public:
+  /// One of the types for which `is_tensor_element` holds.
   using Element = T;
 
   Tensor() = default;
-  /// Throws UsageError unless `tensor` holds elements of `T`.
+  /// A typed handle to the same memory. Throws UsageError unless `tensor` holds elements of `T`.
   explicit Tensor(AnyTensor tensor);
 
+  /// As `AnyTensor::data`, typed.
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the same address, typed.
   T* data() const { return static_cast<T*>(AnyTensor::data()); }
 

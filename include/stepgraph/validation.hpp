@@ -10,6 +10,7 @@
 
 namespace stepgraph {
 
+/// What a Step does when a check finds that a replay would differ from the eager step.
 enum class OnHazard {
   raise,  ///< Throw HazardError. No graph is launched.
   warn,   ///< Report it, and use the graph all the same.
@@ -17,19 +18,24 @@ enum class OnHazard {
   fall_back_to_eager
 };
 
+/// What a Step does when an audit finds that the body no longer matches its graph.
 enum class OnDrift {
   raise,     ///< Throw DriftError, at this run and at every later one that finds the drift.
   recapture  ///< Report it, and run in recapture mode until `reset()`.
 };
 
+/// The checks that a Step makes by itself. See docs/validation.md.
 struct Validation {
+  /// With false, the Step does not watch CUDA calls, and schedules no audits.
   bool enabled = true;
-  /// `StepOptions::fall_back_to_eager` turns `raise` into a fallback too.
+  /// For findings that are certain; the others only warn. `StepOptions::fall_back_to_eager` turns
+  /// `raise` into a fallback too.
   OnHazard on_hazard = OnHazard::raise;
   /// If set, it is shown the hazards and chooses in place of `on_hazard`.
   std::function<OnHazard(const HazardError&)> decide;
   /// The most iterations from one audit to the next. 0 leaves only `Step::audit()`.
   std::int64_t audit_every = 1000;
+  /// For scheduled audits, and for `Step::audit()`.
   OnDrift on_drift = OnDrift::raise;
 };
 
