@@ -143,7 +143,8 @@ class HazardError : public Error {
   HazardError(const std::string& report, std::vector<Hazard> hazards)
       : Error{report}, hazards_{std::make_shared<const std::vector<Hazard>>(std::move(hazards))} {}
 
-  /// What the report lists, as data.
+  /// The report's errors, as data. Its notes, which are the findings that are not certain, are left
+  /// out.
   const std::vector<Hazard>& hazards() const noexcept { return *hazards_; }
 
  private:

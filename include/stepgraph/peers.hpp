@@ -35,7 +35,7 @@ std::string export_tensor(Context& context, const AnyTensor& tensor);
 /// is gone.
 AnyTensor import_tensor(Context& context, const std::string& handle, const Label& label = {});
 
-/// Also throws UsageError unless the tensor holds elements of `T`.
+/// The same, typed. It also throws UsageError unless the tensor holds elements of `T`.
 template <class T>
 Tensor<T> import_tensor(Context& context, const std::string& handle, const Label& label = {}) {
   return Tensor<T>{import_tensor(context, handle, label)};

@@ -22,7 +22,7 @@ struct Profile {
 
   /// A piece of work, and where the program queued it.
   struct Place {
-    /// The kernel's name, or the kind of a node that is no kernel.
+    /// The kernel's name, or a description of a node that is no kernel.
     std::string kernel;
     /// `file:line` of its launch or call. Work on `Frame::stream()` and the library's operations
     /// have one only if validation could read the program's debug info.

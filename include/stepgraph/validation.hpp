@@ -26,7 +26,7 @@ enum class OnDrift {
 
 /// The checks that a Step makes by itself. See docs/validation.md.
 struct Validation {
-  /// With false, the Step does not watch CUDA calls, and schedules no audits.
+  /// With false, the Step does not watch CUDA calls, inspect new graphs or schedule audits.
   bool enabled = true;
   /// For findings that are certain; the others only warn. `StepOptions::fall_back_to_eager` turns
   /// `raise` into a fallback too.

@@ -15,7 +15,7 @@ struct World {
   int local_rank = 0;  ///< Among the ranks of this machine.
   /// Where rank 0 listens for the others: on that address alone if it is 127.0.0.1.
   std::string host = "127.0.0.1";
-  /// The TCP port at which rank 0 listens. A world of one, or a fake one, needs none.
+  /// The TCP port at which rank 0 listens. A fake world needs none.
   int port = 0;
   /// The same for all ranks of one job, so that two jobs never mix.
   std::string job;
@@ -26,6 +26,7 @@ struct World {
   /// name of a variable that is wrong or missing.
   static World from_environment();
   /// One rank of a job of `size`, to be run alone, as for measuring its memory. It needs no NCCL.
+  /// Throws UsageError unless the job has that `rank`.
   static World fake(int size, int rank);
 
   /// The GPU of this rank: that of its local rank, or the only one that it sees.

@@ -4,7 +4,11 @@ from contextlib import contextmanager
 
 @contextmanager
 def step(name: str = "step") -> Iterator[None]:
-    """Marks one training step for stepgraph-check. Another name needs its `--step`."""
+    """Marks one iteration of a loop for stepgraph-check, as in `with stepgraph.step():`.
+
+    It is only an NVTX range, and captures nothing; `Step` does that. The checker looks for any
+    other `name` only if it is given as `--step`.
+    """
     import torch
 
     torch.cuda.nvtx.range_push(name)

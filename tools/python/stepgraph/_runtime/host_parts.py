@@ -29,8 +29,10 @@ running = _Running()
 def eager(function: Callable[P, Any]) -> Callable[P, Any]:
     """Marks a function that runs on the host in every call of a Step, in its place.
 
-    It may read the device, print, and change any state. It must return None, so it passes results
-    on by writing to a tensor or a Value. Outside a Step the mark has no effect.
+    It may read the device, print, and change state that the step does not read. It takes the step's
+    variables as arguments and must return None, so it passes results on by writing to a tensor on
+    the device or to a Value. It must not assign a gradient, or come between the forward and
+    backward passes of an activation checkpoint. Outside a Step the mark has no effect.
     """
     if not callable(function):
         raise TypeError(f"stepgraph.eager takes a function, not {type(function).__name__}")

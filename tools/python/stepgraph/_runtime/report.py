@@ -11,28 +11,44 @@ ALWAYS_UNCHECKED = (
 
 @dataclass
 class Report:
+    """What `Step.report()` returns. `str()` of it is the text to read; the fields are its data."""
+
     name: str
+    """The Step's, as in its messages."""
     calls: int = 0
+    """Calls that returned, in any phase."""
     eager_runs: int = 0
+    """Calls that ran with no graph, those of warm-up included."""
     captures: int = 0
+    """Graphs that were made. All counts go on after `reset()`."""
     audits: int = 0
+    """Times that the function was captured again, to be compared with a graph."""
     replays: int = 0
+    """Calls that launched a graph."""
     variants: int = 0
+    """Those that are kept now, with any that are still warming up."""
     eager_because: str = ""
     """Why it has no graphs, if it has given them up."""
     nodes: int = 0
-    """This and the following describe the variant that ran last."""
+    """In the graph of the variant that ran last, which most fields below describe too."""
     longest_chain: int = 0
+    """The most nodes that must run one after another."""
     segments: int = 0
+    """The pieces into which host parts, such as `eager` functions, cut it. 0 with no graph."""
     guards: int = 0
+    """How many values on the host are compared before each replay."""
     capture_seconds: float = 0
+    """The host's time for the latest capture of any variant."""
     reserved_bytes: int = 0
+    """The device memory of the pool that all variants share."""
     repairs: list[str] = field(default_factory=list)
+    """What the Step changed so that it could be captured, such as an optimizer."""
     guarded: list[str] = field(default_factory=list)
     """The plain values that the program's own lines read."""
     changes: list[str] = field(default_factory=list)
     """Why the latest variants were made."""
     unchecked: list[str] = field(default_factory=list)
+    """What the Step could not check, and where a replay might therefore differ unnoticed."""
     order: list[str] = field(default_factory=list)
     """For each segment that has work: whether it is reordered, and why."""
     barriers: list[str] = field(default_factory=list)

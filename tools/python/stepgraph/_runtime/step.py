@@ -43,9 +43,23 @@ _FORWARD_ONLY = (
 
 
 class Step(Generic[P, R]):
-    """Runs `function` as a CUDA graph. docs/python.md has the contract and the options.
+    """Runs `function`, one whole training iteration, as a CUDA graph. See docs/python.md.
 
     A call has the effect of calling the function, or raises before the first step that would not.
+    Write `Step(function, **options)`, or decorate a function or a method with `@Step` or
+    `@Step(**options)`. A wrong option raises UsageError. A copy of a Step starts with no graphs.
+
+    - `name` is used in messages. By default it is the function's.
+    - `warm_up` is the number of eager calls before each variant is captured; at least 3.
+    - `max_variants` bounds the graphs that are kept. The one that ran longest ago makes room.
+    - `audit_every` is the most calls between two audits, which capture the function again and
+      compare that with its graph. With 0, only `audit()` causes one.
+    - `on_hazard` says what follows a refusal: `"raise"` raises HazardError, and `"eager"` warns
+      once and calls the function from then on. `"eager"` also lets a Step run with no GPU.
+    - `tolerance` is the difference that `verify` accepts, as a fraction of each tensor's largest
+      magnitude.
+    - `tag` puts the graphs' temporaries under that tag, so that `pause` can drop them.
+    - `reorder` lets operators that share no memory run side by side, if that proves faster.
     """
 
     def __new__(cls, function: Callable[P, R] | None = None, **options: Any) -> Any:
@@ -116,6 +130,15 @@ class Step(Generic[P, R]):
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Runs one iteration: eagerly for the first three or four calls, and then as a graph.
+
+        A replay copies the tensors among the arguments in, and returns detached copies of the
+        results, which later calls leave alone. Other shapes, other plain arguments or a change in
+        the host state that the function reads make another variant, with a graph of its own.
+        Raises HazardError if a replay would differ from the function, and DriftError if an audit
+        finds that the function has changed since its capture. Calls from several threads take
+        turns.
+        """
         # Inside another step, a capture of the program's own or a transform, it is a part of that.
         if running.body is not None or cuda_device.is_capturing() or is_transformed():
             return self._function(*args, **kwargs)
@@ -123,21 +146,29 @@ class Step(Generic[P, R]):
         return result
 
     def verify(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Like a call, but first compares a replay with an eager run, and waits.
+        """Like a call, but first compares a replay with two eager runs from the same state.
 
-        Raises VerifyError, with no effect, if they differ by more than two eager runs do.
+        It waits for the device. Raises VerifyError, with no effect, if the replay differs by more
+        than four times the difference between the eager runs, plus what `tolerance` allows. Raises
+        UsageError if the Step runs eagerly, or has not yet warmed up for these arguments.
         """
         result: R = self._attempt(args, kwargs, verifies=True)
         return result
 
     def audit(self) -> None:
-        """Makes the next replay of each variant an audit, as before a checkpoint."""
+        """Makes the next replay of each variant an audit, as before a checkpoint.
+
+        It checks nothing itself: a DriftError comes from that later call.
+        """
         with self._turn:
             for variant in self._variants.all():
                 variant.phase.fail_audit()
 
     def reset(self) -> None:
-        """Drops the graphs, and clears a failure or a fallback."""
+        """Drops the graphs, and clears a failure or a fallback. The next calls warm up again.
+
+        Raises UsageError inside a call of this Step.
+        """
         with self._turn:
             if not (self._phase.is_ready() or self._phase.is_broken()):
                 raise UsageError(f"'{self._name}' cannot be reset while it runs")

@@ -4,7 +4,10 @@ import torch
 
 
 class Value(torch.Tensor):
-    """A number that changes between calls. In the body, use it as the 0-d tensor that it is."""
+    """A number that changes between calls. In the body, use it as the 0-d tensor that it is.
+
+    A graph keeps a Python number as it was at the capture, but reads a Value at every replay.
+    """
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -21,7 +24,10 @@ class Value(torch.Tensor):
         pass
 
     def set(self, value: float) -> None:
-        """Takes effect for the work that is queued after it, and does not wait."""
+        """Takes effect for the work that is queued after it, and does not wait.
+
+        Raises ValueError for a fraction if the Value holds integers.
+        """
         if not self.is_floating_point() and not self.is_complex() and value != int(value):
             raise ValueError(f"a Value of {self.dtype} cannot hold {value}")
         self.fill_(value)

@@ -45,7 +45,9 @@ def huggingface(trainer: T, pad_to: int | None = None, **options: Any) -> T:
     """Makes `trainer.training_step` a Step, which is `trainer.stepgraph`. Returns the trainer.
 
     `pad_to` pads each batch to a multiple of that many tokens, so that few graphs serve all
-    lengths. `options` are those of Step.
+    lengths. `options` are those of Step. Clipping, the optimizer, logging, evaluation and
+    checkpoints stay the trainer's own. Raises UsageError for anything but a `transformers.Trainer`,
+    for one that has a Step already, and for a version of transformers whose hooks have moved.
     """
     import transformers
 

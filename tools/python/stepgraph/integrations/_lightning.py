@@ -132,7 +132,9 @@ class _Passes:
 def lightning(trainer: T, **options: Any) -> T:
     """Makes `training_step` and the backward pass a Step, and returns the trainer.
 
-    Once training has begun, the Step is `trainer.stepgraph`. `options` are those of Step.
+    Once training has begun, the Step is `trainer.stepgraph`. `options` are those of Step. It needs
+    automatic optimization and one rank. Raises UsageError for anything but a Lightning `Trainer`,
+    for one that has a Step already, and for a version of Lightning whose hooks have moved.
     """
     modules = [kind.__module__ for kind in type(trainer).__mro__ if kind.__name__ == "Trainer"]
     root = next((name for name in _PACKAGES for found in modules if found.startswith(name)), None)
