@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Runs the formatters, linters and type checker. It needs a configured build/, and the programs
-# that .ci/run installs. --analyze adds clang's analyzer, which is slow. With files as arguments, it
-# runs only clang-tidy, on those.
+# Runs the formatters, linters and type checker, and checks docs/reference/. It needs a configured
+# build/, and the programs that .ci/run installs. --analyze adds clang's analyzer, which is slow.
+# With files as arguments, it runs only clang-tidy, on those.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -53,6 +53,7 @@ fi
 files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 
 tools/check_layers.py
+python3 -B -m tools.reference --check
 files '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs -0 clang-format-22 --dry-run --Werror
 files '*.sh' .ci/run | xargs -0 shellcheck
 ruff format --check

@@ -1,0 +1,1 @@
+"""Writes docs/reference/ from the headers' comments and the Python package's docstrings."""
