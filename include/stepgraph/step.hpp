@@ -56,7 +56,7 @@ enum class GraphOrder {
   undecided   ///< Both take turns, until it is known which is faster.
 };
 
-/// How a Step runs. Its constructor takes a copy, so later changes have no effect.
+/// How a Step runs. The Step takes a copy, so later changes have no effect.
 struct StepOptions {
   /// In messages, and of the NVTX range around each iteration.
   std::string name = "step";

@@ -14,7 +14,14 @@ CONSTRUCTORS = ("__init__", "__new__")
 
 
 def parse(path: Path) -> ast.Module:
-    return ast.parse(path.read_text(encoding="utf-8"), path)
+    """Quoted annotations lose their quotes."""
+    module = ast.parse(path.read_text(encoding="utf-8"), path)
+    for node in ast.walk(module):
+        for place in ("annotation", "returns"):
+            match getattr(node, place, None):
+                case ast.Constant(str(quoted)):
+                    setattr(node, place, ast.Name(quoted))
+    return module
 
 
 def signature(name: str, function: ast.FunctionDef, is_method: bool = False) -> str:
