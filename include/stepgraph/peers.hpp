@@ -30,9 +30,9 @@ Tensor<T> shareable_zeros(Context& context, const Shape& shape, const Label& lab
 std::string export_tensor(Context& context, const AnyTensor& tensor);
 
 /// The tensor that a process of this machine has exported, with its type and shape. It stays valid
-/// when the exporter frees it or ends. The exporter's own Context gets its own tensor back, with
-/// the label that it had. Throws UsageError for a text that is no handle, and Error if the tensor
-/// is gone.
+/// when the exporter frees it or ends. A Context that already has this memory gets it at the same
+/// address, with the label that it had. Throws UsageError for a text that is no handle, and Error
+/// if the tensor is gone.
 AnyTensor import_tensor(Context& context, const std::string& handle, const Label& label = {});
 
 /// The same, typed. It also throws UsageError unless the tensor holds elements of `T`.

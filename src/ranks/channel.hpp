@@ -10,7 +10,7 @@
 
 namespace stepgraph::ranks {
 
-/// A rank's line to the others, on the host. See Note [Rounds]. One thread at a time may gather,
+/// A rank's line to the others, on the host. See Note [Gathers]. One thread at a time may gather,
 /// and any may make the other calls.
 class Channel {
  public:

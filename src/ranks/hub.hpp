@@ -10,7 +10,7 @@
 
 namespace stepgraph::ranks {
 
-// Note [Rounds]
+// Note [Gathers]
 // Every rank, 0 included, connects to the hub, which is a thread of rank 0, and sends
 //   hello JOB RANK SIZE     once,
 //   join GROUP PLACE SIZE   for each sub-group that it is in,

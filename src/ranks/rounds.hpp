@@ -1,4 +1,4 @@
-// Who waits for whom, in each group of a job. See Note [Rounds].
+// Who waits for whom, in each group of a job. See Note [Gathers].
 #pragma once
 
 #include <chrono>

@@ -195,7 +195,7 @@ class TraceChecker::Process {
     if (const std::size_t places = findings.unclear_places(); places > 0) {
       gaps.push_back({{Rule::frozen_value, Rule::changing_address},
                       fmt::format("at {} of the step's lines, bytes of a struct change that read "
-                                  "neither as values nor as leftovers",
+                                  "neither as numbers nor as unused padding",
                                   places)});
     }
     if (used.lacks_blocks()) {
