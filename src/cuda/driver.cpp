@@ -32,6 +32,8 @@ Driver load() {
   return {.current_context = EntryPoint{"cuCtxGetCurrent"},
           .push_context = EntryPoint{"cuCtxPushCurrent"},
           .pop_context = EntryPoint{"cuCtxPopCurrent"},
+          .context_device = EntryPoint{"cuCtxGetDevice"},
+          .stream_context = EntryPoint{"cuStreamGetCtx"},
           .device = EntryPoint{"cuDeviceGet"},
           .retain_primary_context = EntryPoint{"cuDevicePrimaryCtxRetain"},
           .reserve_addresses = EntryPoint{"cuMemAddressReserve"},
@@ -62,7 +64,21 @@ const Driver& driver() {
   return loaded;
 }
 
+void require_driver(int version, const char* what) {
+  int found = 0;
+  ignore(cudaDriverGetVersion(&found));
+  if (found == 0 || found >= version) return;
+  throw CudaError{
+      fmt::format("{} needs an NVIDIA driver for CUDA {}.{} or later, and found one for CUDA {}.{}",
+                  what, version / 1000, version % 1000 / 10, found / 1000, found % 1000 / 10),
+      cudaErrorInsufficientDriver};
+}
+
 int device_count() {
+  // A runtime works on any driver of its major version, but only from 12.4 on does the driver list
+  // a kernel's parameters.
+  require_driver(CUDART_VERSION < 13000 ? 12040 : CUDART_VERSION / 1000 * 1000,
+                 "no usable GPU: stepgraph");
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess) return count;
@@ -72,6 +88,17 @@ int device_count() {
           ? fmt::format("no NVIDIA driver for CUDA {} is loaded", CUDART_VERSION / 1000)
           : cudaGetErrorString(status);
   throw CudaError{fmt::format("no usable GPU: {} ({})", reason, cudaGetErrorName(status)), status};
+}
+
+int device_of(CUstream stream) {
+  CUcontext context = nullptr;
+  check(driver().stream_context(stream, &context), "use the borrowed stream");
+  check(driver().push_context(context), "switch to the borrowed stream's GPU");
+  CUdevice device = 0;
+  const CUresult status = driver().context_device(&device);
+  driver().pop_context(&context);
+  check(status, "find the borrowed stream's GPU");
+  return device;
 }
 
 bool is_open_to(int device, CUdeviceptr address) {

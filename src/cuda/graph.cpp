@@ -99,6 +99,7 @@ void continue_after(cudaStream_t stream, cudaGraphNode_t node) {
 
 Conditional add_conditional(cudaGraph_t graph, cudaGraphConditionalNodeType type, unsigned arms) {
   constexpr const char* adding = "add a branch to the graph";
+  if (arms > 1) require_driver(12080, "a branch with two arms");
   cudaGraphNodeParams parameters{};
   parameters.type = cudaGraphNodeTypeConditional;
   check(cudaGraphConditionalHandleCreate(&parameters.conditional.handle, graph, 0, 0), adding);

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "cuda/driver.hpp"
 #include "cuda/graph.hpp"
 #include "memory/frame/body_run.hpp"
 #include "stepgraph/error.hpp"
@@ -19,8 +20,7 @@ cudaStream_t checked(cudaStream_t borrowed, int ordinal) {
     throw UsageError{
         "a Context cannot borrow a default stream: create one, or let it make its own"};
   }
-  int owner = 0;
-  cuda::check(cudaStreamGetDevice(borrowed, &owner), "use the borrowed stream");
+  const int owner = cuda::device_of(borrowed);
   if (owner != ordinal) {
     throw UsageError{fmt::format("the borrowed stream is of GPU {}, not {}", owner, ordinal)};
   }

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "trace/thread_id.hpp"
+
 namespace stepgraph::record {
 namespace {
 
@@ -18,7 +20,7 @@ thread_local bool finalize_on_exit = false;
 thread_local std::uint64_t requested_capture_mode = 0;
 
 std::uint32_t thread_id() {
-  static thread_local const auto id = static_cast<std::uint32_t>(gettid());
+  static thread_local const auto id = trace::thread_id();
   return id;
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "trace/hash.hpp"
+#include "trace/thread_id.hpp"
 
 namespace stepgraph::trace {
 namespace {
@@ -62,7 +63,8 @@ const StackSampler::Unwound& StackSampler::native_stack(std::uintptr_t depth, bo
 }
 
 void StackSampler::add_python_frames(std::uintptr_t thread) {
-  static thread_local const bool is_main_thread = gettid() == getpid();
+  static thread_local const bool is_main_thread =
+      thread_id() == static_cast<std::uint32_t>(getpid());
   if (thread != 0) python_.read_own(thread, places_);
   if (!places_.empty() &&
       (is_main_thread || python_frame(places_.back())->file.ends_with("threading.py"))) {
