@@ -10,6 +10,12 @@ add_python_test("package: LibTorch trains under a Step" gpu package_test.py libt
 add_python_test("the port changes at most ten lines" host docs_test.py port)
 add_python_test("the manual's code and links are real" host docs_test.py manual)
 
+add_python_test("floors: an old PyTorch is named" host floors_test.py pytorch)
+add_python_test("floors: an old CUDA runtime or driver is named" host floors_test.py cuda)
+add_python_test("floors: the C++ library names an old driver" host
+                floors_test.py library $<TARGET_FILE:stepgraph-torch>)
+add_python_test("floors: both pyproject.toml files ask for the same" host floors_test.py metadata)
+
 add_python_test("python: a miss names the library that was wanted" host
                 python_test.py resolver ${build})
 add_python_test("python: a paused model and graph give identical results" gpu

@@ -33,6 +33,8 @@ def resolver(build):
     assert "host-sync" in succeed(*install(build), "--explain", "host-sync")
     import stepgraph
 
+    stepgraph._floors._driver_version = lambda: None  # This machine's may suit only one CUDA.
+
     def resolve(cuda):
         version = types.SimpleNamespace(cuda=cuda)
         sys.modules["torch"] = types.SimpleNamespace(version=version, __version__="2.11")
@@ -42,8 +44,11 @@ def resolver(build):
             return str(error)
 
     built = next(Path("site é").rglob("libstepgraph-torch-*")).name
-    assert resolve(re.search(r"cu(\d+)", built)[1] + ".1") == built
-    assert "needs libstepgraph-torch-cu11.so" in resolve("11.8") and built in resolve("11.8")
+    assert resolve(re.search(r"cu(\d+)", built)[1] + ".8") == built
+    other = "13" if "cu12" in built else "12"
+    assert f"needs libstepgraph-torch-cu{other}.so" in resolve(f"{other}.8")
+    assert built in resolve(f"{other}.8")
+    assert "CUDA 12.6 or later" in resolve("11.8")
     assert "needs PyTorch for CUDA" in resolve(None)
 
 

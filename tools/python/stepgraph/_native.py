@@ -7,6 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ._floors import require_cuda
+
 FOLDER = Path(__file__).parent / "lib"
 
 
@@ -16,14 +18,15 @@ def native_library() -> Path:
 
     if torch.version.cuda is None:
         raise RuntimeError(f"stepgraph needs PyTorch for CUDA, and {torch.__version__} is not")
+    require_cuda()
     major = torch.version.cuda.partition(".")[0]
     wanted = FOLDER / f"libstepgraph-torch-cu{major}.so"
     if not wanted.exists():
         found = ", ".join(sorted(path.name for path in FOLDER.glob("libstepgraph-torch-*")))
         raise RuntimeError(
             f"PyTorch {torch.__version__} uses CUDA {major} and so needs {wanted.name}, but "
-            f"{FOLDER} has {found or 'no allocator'}; install stepgraph again with a CUDA {major} "
-            "toolkit's nvcc on the PATH"
+            f"{FOLDER} has {found or 'no allocator'}; install stepgraph's +cu{major} wheel, or "
+            f"build it again with a CUDA {major} toolkit's nvcc on the PATH"
         )
     return wanted
 
@@ -33,6 +36,7 @@ def core() -> Any:
     """The binding to the C++ core, for this interpreter and the installed PyTorch's CUDA."""
     import torch
 
+    require_cuda()
     major = (torch.version.cuda or "*").partition(".")[0]
     wanted = f"stepgraph-core-cu{major}{sysconfig.get_config_var('EXT_SUFFIX')}"
     path = max(FOLDER.glob(wanted), default=None)
@@ -41,7 +45,8 @@ def core() -> Any:
         found = ", ".join(sorted(path.name for path in FOLDER.glob("stepgraph-core-*")))
         raise RuntimeError(
             f"stepgraph.Step needs {wanted}, but {FOLDER} has {found or 'no core'}; install "
-            "stepgraph again with this Python's pip, and a toolkit of PyTorch's CUDA major version"
+            "stepgraph's wheel for this Python and PyTorch's CUDA major version, or build it again "
+            "with this Python's pip and a toolkit of that version"
         )
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
