@@ -11,6 +11,11 @@
 
 namespace train {
 
+int count_validation_batches(const Corpus& corpus, const Config& config, int most) {
+  const std::int64_t covering = (corpus.validation_size() + config.tokens() - 1) / config.tokens();
+  return static_cast<int>(std::min<std::int64_t>(covering, most));
+}
+
 Batches::Batches(const Corpus& corpus, const Config& config, int micro_batches, std::uint64_t seed,
                  int most_validation_batches, int rank, int ranks)
     : corpus_{corpus},
@@ -20,14 +25,12 @@ Batches::Batches(const Corpus& corpus, const Config& config, int micro_batches, 
       first_sequence_{sequences_ * rank},
       sequences_per_step_{static_cast<std::uint64_t>(sequences_ * ranks)},
       seed_{seed},
-      split_{corpus.training_size()} {
+      split_{corpus.training_size()},
+      validation_count_{count_validation_batches(corpus, config, most_validation_batches)} {
   if (corpus.order() == Order::epochs && rank >= ranks) {
     throw std::logic_error{"epochs need the number of data-parallel ranks"};
   }
   require_a_sequence_in_each_part();
-  const std::int64_t held_out = corpus.validation_size();
-  validation_count_ = static_cast<int>(std::min<std::int64_t>(
-      (held_out + config.tokens() - 1) / config.tokens(), most_validation_batches));
   ids_.resize(2 * sequences_ * context_);
 }
 

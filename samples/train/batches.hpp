@@ -9,6 +9,9 @@
 
 namespace train {
 
+/// Enough to cover the validation part once, unless that is over `most`.
+int count_validation_batches(const Corpus& corpus, const Config& config, int most);
+
 /// Cuts a corpus into batches. A micro-batch is `[2, batch, context]`: the ids, then the ids that
 /// follow them. A step's sequences depend only on the seed, the step and how many a step has over
 /// all ranks. Each result is valid until the next call.
@@ -23,7 +26,6 @@ class Batches {
   /// sequences in turn, as further micro-batches would.
   std::span<const int> training(std::int64_t step);
 
-  /// Enough to cover the validation part once, unless that is more than was asked for.
   int validation_count() const { return validation_count_; }
   /// One micro-batch, from evenly spaced places.
   std::span<const int> validation(int index);
@@ -49,7 +51,7 @@ class Batches {
   std::uint64_t sequences_per_step_;
   std::uint64_t seed_;
   std::int64_t split_;
-  int validation_count_ = 0;
+  int validation_count_;
   std::vector<int> ids_;
 };
 

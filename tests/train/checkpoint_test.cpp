@@ -50,6 +50,7 @@ TEST_CASE("a run starts afresh until it has a checkpoint and then resumes") {
 TEST_CASE("a checkpoint of format version 1 opens") {
   SampleRun run;
   run.options.checkpoint = "tests/train/data/version-1.safetensors";
+  run.options.keeps_best = GENERATE(false, true);
   const Resumed resumed = run.read();
   CHECK(resumed.checkpoint == run.checkpoint(7));
   CHECK(resumed.changes.empty());

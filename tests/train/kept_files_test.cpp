@@ -88,6 +88,33 @@ TEST_CASE("the best is chosen anew when the validation data changes") {
   CHECK_FALSE(keeper.add_validation(3, 4));
 }
 
+TEST_CASE("the best is chosen anew when other sequences validate") {
+  KeepingRun run;
+  run.corpus = Corpus{run.folder.write("long.txt", std::string(1000, 'a'))};
+  run.options.validation_batches = 2;
+  run.train({{1, 1}});
+  run.options.config.batch = 8;
+  run.options.recipe.micro_batches = 1;
+  SECTION("as many sequences in other batches are the same ones") {
+    run.options.validation_batches = 1;
+    CHECK(run.read().changes.empty());
+    CHECK(run.train({{2, 3}}).empty());
+  }
+  SECTION("more are not") {
+    CHECK(run.read().changes ==
+          std::vector<std::string>{
+              "val_sequences was 8 and is now 16; the best validation loss starts anew"});
+    CHECK_FALSE(run.read().checkpoint.progress.losses.best_validation);
+    CHECK(run.train({{2, 3}, {3, 4}}) == std::vector{2});
+    CHECK(run.train({{4, 3.5}}).empty());
+  }
+  SECTION("which matters only to --keep-best") {
+    run.options.keeps_best = false;
+    CHECK(run.read().changes.empty());
+    CHECK(run.read().checkpoint == run.checkpoint(1));
+  }
+}
+
 TEST_CASE("a checkpoint that was not validated is never the best") {
   const KeepingRun run;
   run.train({{1, 3}});

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "batches.hpp"
 #include "parameters.hpp"
 #include "restart/metadata.hpp"
 
@@ -84,6 +85,14 @@ DataChanges require_same_run(const Safetensors& file, const RunDescription& run)
   if (!found.empty()) {
     file.refuse(fmt::format("it belongs to another run: {}", fmt::join(found, "; ")));
   }
+  // Only --keep-best acts on a comparison of losses, so other runs may change their batch quietly.
+  if (run.keeps_best && !data.validates_anew && file.metadata().contains("val_sequences")) {
+    for (const std::string& change :
+         differences(file, {{"val_sequences", text(run.val_sequences)}})) {
+      data.notes.push_back(change + "; the best validation loss starts anew");
+      data.validates_anew = true;
+    }
+  }
   return data;
 }
 
@@ -133,7 +142,10 @@ RunDescription::RunDescription(const Options& options, const Corpus& corpus)
                       {"weight_decay", text(options.recipe.weight_decay)},
                       {"clip_norm", text(options.recipe.clip_norm)},
                       {"final_share", text(options.recipe.final_share)}},
-      data{record_data(corpus)} {
+      data{record_data(corpus)},
+      val_sequences{std::int64_t{config.batch} *
+                    count_validation_batches(corpus, config, options.validation_batches)},
+      keeps_best{options.keeps_best} {
   if (config.layers > most_layers) {
     throw std::runtime_error{fmt::format("a checkpoint holds at most {} layers, and not {}",
                                          most_layers, config.layers)};
@@ -149,6 +161,7 @@ void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpo
                     {"updates", text(checkpoint.model.updates)},
                     {"random_iteration", text(progress.random_iteration)},
                     {"random_seed", text(progress.random_seed)},
+                    {"val_sequences", text(run.val_sequences)},
                     {"loss_sum", text(progress.losses.sum)},
                     {"loss_count", text(progress.losses.count)}};
   if (const auto best = progress.losses.best_validation) metadata["best_val_loss"] = text(*best);

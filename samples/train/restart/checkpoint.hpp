@@ -26,6 +26,8 @@ struct RunDescription {
   Metadata recipe;           ///< May change.
   Metadata optional_recipe;  ///< The same, but files of earlier releases lack these.
   DataRecord data;
+  std::int64_t val_sequences;  ///< Their number decides where they lie.
+  bool keeps_best;
 };
 
 /// Throws, and leaves the file alone, if a number in the model is not finite. `val_loss` is that
