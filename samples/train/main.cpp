@@ -35,14 +35,6 @@ std::string card_name(const sg::Context& gpu) {
   return cudaGetDeviceProperties(&card, gpu.device()) == cudaSuccess ? card.name : "";
 }
 
-/// All that decides the size of a collective.
-std::string describe(const Options& options) {
-  const Config& c = options.config;
-  return fmt::format(
-      "{} layers of {} heads, width {}, context {}, --tensor-parallel {} --zero {:d}", c.layers,
-      c.heads, c.width, c.context, options.layout.parts, options.layout.shards);
-}
-
 void record_history(sg::Context& gpu, const Options& options) {
   sg::HistoryOptions history;
   history.path = options.snapshot_path;
@@ -92,11 +84,7 @@ int run(Options options, Monitor::Clock::time_point process_start) {
   if (!options.snapshot_path.empty()) record_history(gpu, options);
   if (!options.peak_tflops) options.peak_tflops = peak_tflops_of(card_name(gpu));
   Team team{gpu, options};
-  team.require_same(
-      "where they start",
-      fmt::format("{} at step {} of {} with seed {}, {} sequences and weights {}",
-                  describe(options), start.progress.step, options.recipe.steps, options.seed,
-                  options.sequences_per_step(), hash_of(start.model.weights)));
+  team.require_same_start(corpus, start);
   const auto owned_model = team.make_model(std::exchange(start.model, {}));
   Gpt& model = *owned_model;
   fmt::print("{}: {} parameters; {} tokens with a vocabulary of {}\n", options.preset,
@@ -112,7 +100,7 @@ int run(Options options, Monitor::Clock::time_point process_start) {
   }
 
   const std::vector<float> weights = team.download_weights(model);
-  team.require_same("their weights", hash_of(weights));
+  team.require_same_weights(weights);
   ending.memory.optimizer_bytes = model.optimizer_bytes();
   exporter.write(weights);
   monitor.finish(weights, ending.memory);

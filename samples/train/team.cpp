@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <stdexcept>
+
+#include "agreement.hpp"
+#include "monitor.hpp"
 
 namespace train {
 
@@ -83,15 +85,13 @@ int Team::agree_on_signal(int own, bool may_ask) {
                  : 0;
 }
 
-void Team::require_same(const char* what, const std::string& value) {
+void Team::require_same_start(const Corpus& corpus, const Checkpoint& start) {
+  if (ranks_) require_agreement(ranks_->gather(describe_start(options_, corpus, start)));
+}
+
+void Team::require_same_weights(std::span<const float> whole) {
   if (!ranks_) return;
-  const std::vector<std::string> all = ranks_->gather(value);
-  for (int rank = 1; rank < std::ssize(all); ++rank) {
-    if (all[rank] == all[0]) continue;
-    throw std::runtime_error{
-        fmt::format("the ranks differ in {}: rank 0 has {}, and rank {} has {}", what, all[0], rank,
-                    all[rank])};
-  }
+  require_agreement(ranks_->gather("weights_hash=" + hash_of(whole)));
 }
 
 }  // namespace train

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
+#include "corpus.hpp"
 #include "options.hpp"
 #include "spread.hpp"
 
@@ -33,8 +35,10 @@ class Team {
   double sum(double own) const;
   /// The signal that any rank has had, or 0. Ranks ask each other only when they all `may_ask`.
   int agree_on_signal(int own, bool may_ask);
-  /// Throws unless every rank has the same `value`, which is of `what`.
-  void require_same(const char* what, const std::string& value);
+  /// Throws, with what differs, unless all ranks are about to do the same run.
+  void require_same_start(const Corpus& corpus, const Checkpoint& start);
+  /// The same for what `download_weights` returned.
+  void require_same_weights(std::span<const float> whole);
 
  private:
   sg::Context& gpu_;

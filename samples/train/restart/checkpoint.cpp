@@ -145,11 +145,14 @@ RunDescription::RunDescription(const Options& options, const Corpus& corpus)
       data{record_data(corpus)},
       val_sequences{std::int64_t{config.batch} *
                     count_validation_batches(corpus, config, options.validation_batches)},
-      keeps_best{options.keeps_best} {
-  if (config.layers > most_layers) {
-    throw std::runtime_error{fmt::format("a checkpoint holds at most {} layers, and not {}",
-                                         most_layers, config.layers)};
+      keeps_best{options.keeps_best} {}
+
+Metadata RunDescription::settings() const {
+  Metadata all;
+  for (const Metadata* part : {&identity, &recipe, &optional_recipe, &data}) {
+    all.insert(part->begin(), part->end());
   }
+  return all;
 }
 
 void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpoint& checkpoint,
@@ -166,10 +169,7 @@ void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpo
                     {"loss_count", text(progress.losses.count)}};
   if (const auto best = progress.losses.best_validation) metadata["best_val_loss"] = text(*best);
   if (val_loss) metadata["val_loss"] = text(*val_loss);
-  metadata.insert(run.identity.begin(), run.identity.end());
-  metadata.insert(run.recipe.begin(), run.recipe.end());
-  metadata.insert(run.optional_recipe.begin(), run.optional_recipe.end());
-  metadata.insert(run.data.begin(), run.data.end());
+  metadata.merge(run.settings());
 
   const Parameters parameters{run.config};
   std::vector<StoredTensor> tensors;

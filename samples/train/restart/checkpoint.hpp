@@ -21,6 +21,9 @@ struct RunDescription {
 
   RunDescription(const Options& options, const Corpus& corpus);
 
+  /// `identity`, both recipes and `data`.
+  Metadata settings() const;
+
   Config config;
   Metadata identity;         ///< Must be the same to resume.
   Metadata recipe;           ///< May change.

@@ -9,6 +9,10 @@ namespace train {
 Keeper::Keeper(const Options& options, const Corpus& corpus)
     : options_{options}, kept_{options.checkpoint} {
   if (options.checkpoint.empty()) return;
+  if (options.config.layers > RunDescription::most_layers) {
+    throw std::runtime_error{fmt::format("a checkpoint holds at most {} layers, and not {}",
+                                         RunDescription::most_layers, options.config.layers)};
+  }
   if (options.leads()) file_.emplace(options.checkpoint);
   run_.emplace(options, corpus);
 }
