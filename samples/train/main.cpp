@@ -100,7 +100,7 @@ int run(Options options, Monitor::Clock::time_point process_start) {
   }
 
   const std::vector<float> weights = team.download_weights(model);
-  team.require_same_weights(weights);
+  team.require_same_weights(model, weights);
   ending.memory.optimizer_bytes = model.optimizer_bytes();
   exporter.write(weights);
   monitor.finish(weights, ending.memory);

@@ -6,6 +6,7 @@
 
 #include "agreement.hpp"
 #include "monitor.hpp"
+#include "restart/bytes.hpp"
 
 namespace train {
 
@@ -89,9 +90,13 @@ void Team::require_same_start(const Corpus& corpus, const Checkpoint& start) {
   if (ranks_) require_agreement(ranks_->gather(describe_start(options_, corpus, start)));
 }
 
-void Team::require_same_weights(std::span<const float> whole) {
+void Team::require_same_weights(const Gpt& model, std::span<const float> whole) {
   if (!ranks_) return;
   require_agreement(ranks_->gather("weights_hash=" + hash_of(whole)));
+  if (!layout_.shards) return;
+  // Replicas put `whole` together from the same shares, so it cannot show that their copies differ.
+  const std::uint32_t own = crc32(bytes_of(gpu_.download(model.state().rounded_weights)));
+  require_agreement(ranks_->gather(fmt::format("bf16_weights_crc32={:08x}", own)), layout_.parts);
 }
 
 }  // namespace train

@@ -37,8 +37,9 @@ class Team {
   int agree_on_signal(int own, bool may_ask);
   /// Throws, with what differs, unless all ranks are about to do the same run.
   void require_same_start(const Corpus& corpus, const Checkpoint& start);
-  /// The same for what `download_weights` returned.
-  void require_same_weights(std::span<const float> whole);
+  /// The same for what `download_weights` returned, and for the weights that each rank computes
+  /// with.
+  void require_same_weights(const Gpt& model, std::span<const float> whole);
 
  private:
   sg::Context& gpu_;

@@ -63,3 +63,9 @@ TEST_CASE("ranks agree in under 4 KiB whatever their paths and their model") {
   CHECK_NOTHROW(require_agreement(statements));
   CHECK(statements[0].size() < 4096);
 }
+
+TEST_CASE("a rank's own weights are compared within its data-parallel group") {
+  CHECK_NOTHROW(require_agreement({"w=1", "w=2", "w=1", "w=2"}, 2));
+  CHECK_THROWS_WITH(require_agreement({"w=1", "w=2", "w=1", "w=3"}, 2),
+                    "the ranks differ: rank 1 has w=2; rank 3 has w=3");
+}
