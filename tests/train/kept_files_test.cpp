@@ -158,3 +158,38 @@ TEST_CASE("what another run kept is refused and left alone") {
   run.options.keeps_best = true;
   CHECK_THROWS_WITH(run.train({}), mentions("run.best.safetensors: it belongs to another run"));
 }
+
+TEST_CASE("a flag that is added at a resume leaves another run's kept files alone") {
+  KeepingRun run;
+  run.train({{1, 3}, {2, 4}});
+  const std::string first = contents_of(run.folder / "run.step-1.safetensors");
+  std::filesystem::remove(run.options.checkpoint);
+  run.options.keeps_best = false;
+  run.options.keep_last = 0;
+  SECTION("with another seed") { run.options.seed = 1; }
+  SECTION("with another rate") { run.options.recipe.peak_rate = 1; }
+  SECTION("with other first weights") {
+    run.options.init_from = run.folder / "run.best.safetensors";
+  }
+  run.train({{5, 1}});
+  run.options.keep_last = 1;
+  CHECK_THROWS_WITH(run.train({}), mentions("run.step-1.safetensors: it belongs to another run"));
+  run.options.keep_last = 0;
+  run.options.keeps_best = true;
+  CHECK_THROWS_WITH(run.train({}), mentions("run.best.safetensors: it belongs to another run"));
+  for (const char* name : {"run.step-1.safetensors", "run.best.safetensors"}) {
+    CHECK(contents_of(run.folder / name) == first);
+  }
+}
+
+TEST_CASE("kept files stay a run's own when its recipe changes or an earlier release began it") {
+  KeepingRun run;
+  if (GENERATE(false, true)) {
+    std::filesystem::copy_file("tests/train/data/version-1.safetensors", run.options.checkpoint);
+  }
+  run.train({{8, 1}});
+  run.options.recipe.steps = 40;
+  run.train({{9, 2}});
+  run.train({{10, 2}});
+  CHECK(run.kept() == KeptSteps{{"best", 8}, {"step-9", 9}, {"step-10", 10}});
+}

@@ -145,7 +145,15 @@ RunDescription::RunDescription(const Options& options, const Corpus& corpus)
       data{record_data(corpus)},
       val_sequences{std::int64_t{config.batch} *
                     count_validation_batches(corpus, config, options.validation_batches)},
-      keeps_best{options.keeps_best} {}
+      keeps_best{options.keeps_best} {
+  begin_with({});
+}
+
+void RunDescription::begin_with(const std::vector<float>& first_weights) {
+  std::uint32_t crc = crc32(bytes_of(first_weights));
+  for (const auto& [key, value] : settings()) crc = crc32(bytes_of(key + value), crc);
+  origin = fmt::format("{:08x}", crc);
+}
 
 Metadata RunDescription::settings() const {
   Metadata all;
@@ -160,6 +168,7 @@ void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpo
   const Progress& progress = checkpoint.progress;
   Metadata metadata{{"format", format_name},
                     {"version", format_version},
+                    {"origin", run.origin},
                     {"step", text(progress.step)},
                     {"updates", text(checkpoint.model.updates)},
                     {"random_iteration", text(progress.random_iteration)},
@@ -208,7 +217,8 @@ Resumed read_checkpoint(const std::string& path, const RunDescription& run) {
   for (const auto& entry : run.optional_recipe) {
     if (file.metadata().contains(entry.first)) recipe.insert(entry);
   }
-  Resumed resumed{{}, differences(file, recipe), comparable_loss(file, data, "val_loss")};
+  Resumed resumed{
+      {}, differences(file, recipe), comparable_loss(file, data, "val_loss"), read_origin(file)};
   resumed.changes.insert(resumed.changes.end(), data.notes.begin(), data.notes.end());
   ModelState& model = resumed.checkpoint.model;
   Progress& progress = resumed.checkpoint.progress;
@@ -228,6 +238,14 @@ std::optional<double> read_val_loss(const std::string& path, const RunDescriptio
   const Safetensors file{path};
   require_known_format(file);
   return comparable_loss(file, require_same_run(file, run), "val_loss");
+}
+
+void require_own_checkpoint(const std::string& path, const RunDescription& run) {
+  const Safetensors file{path};
+  require_known_format(file);
+  require_same_run(file, run);
+  if (read_origin(file) == run.origin) return;
+  file.refuse("it belongs to another run, which began with other settings or weights; move it");
 }
 
 bool is_checkpoint(const Safetensors& file) {

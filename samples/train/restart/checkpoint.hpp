@@ -23,6 +23,8 @@ struct RunDescription {
 
   /// `identity`, both recipes and `data`.
   Metadata settings() const;
+  /// Sets `origin`. The weights are empty if the seed gives them.
+  void begin_with(const std::vector<float>& first_weights);
 
   Config config;
   Metadata identity;         ///< Must be the same to resume.
@@ -31,6 +33,10 @@ struct RunDescription {
   DataRecord data;
   std::int64_t val_sequences;  ///< Their number decides where they lie.
   bool keeps_best;
+  /// Tells this run's files from those of another with the same `identity`. It is a checksum of how
+  /// the run began, so a resumed run takes its checkpoint's. It is not random, because an unbroken
+  /// run and a resumed one write the same bytes.
+  std::string origin;
 };
 
 /// Throws, and leaves the file alone, if a number in the model is not finite. `val_loss` is that
@@ -42,6 +48,7 @@ struct Resumed {
   Checkpoint checkpoint;
   std::vector<std::string> changes;  ///< One for each part of the recipe that differs.
   std::optional<double> val_loss;
+  std::string origin;
 };
 
 /// Throws, naming the file and the cause, if it is damaged or belongs to another run.
@@ -49,6 +56,9 @@ Resumed read_checkpoint(const std::string& path, const RunDescription& run);
 /// Reads only the header. Nothing unless its step was validated, on the data that `run` validates
 /// on.
 std::optional<double> read_val_loss(const std::string& path, const RunDescription& run);
+
+/// Reads only the header. Throws unless this very run wrote the checkpoint.
+void require_own_checkpoint(const std::string& path, const RunDescription& run);
 
 // The model in a checkpoint, whichever run wrote it.
 bool is_checkpoint(const Safetensors& file);

@@ -27,11 +27,12 @@ Checkpoint Keeper::start() {
   fresh.progress.random_seed = options_.seed;
   if (options_.init_from.empty()) return fresh;
   fresh.model.weights = read_weights(options_.init_from, options_.config);
+  if (run_) run_->begin_with(fresh.model.weights);
   fmt::print("starting from the weights in {}\n", options_.init_from);
   return fresh;
 }
 
-Checkpoint Keeper::resume(const RunDescription& run) {
+Checkpoint Keeper::resume(RunDescription& run) {
   const std::string& path = options_.checkpoint;
   if (!options_.resume) {
     throw std::runtime_error{
@@ -43,9 +44,15 @@ Checkpoint Keeper::resume(const RunDescription& run) {
     throw std::runtime_error{fmt::format("{}: it is at step {}, which is past --steps {}", path,
                                          step, options_.recipe.steps)};
   }
+  run.origin = resumed.origin;
+  // Only the leading rank looks, because it may be removing some by the time that others would.
+  if (file_ && options_.keep_last > 0) {
+    for (const std::int64_t kept : kept_.steps()) require_own_checkpoint(kept_.of_step(kept), run);
+  }
   // A kill may have come between the checkpoint and its other names. The best loss is the same
   // before and after they are made up for, so other ranks may read it meanwhile.
   if (options_.keeps_best && std::filesystem::exists(kept_.best())) {
+    require_own_checkpoint(kept_.best(), run);
     best_loss_ = read_val_loss(kept_.best(), run);
   }
   if (resumed.val_loss) add_validation(step, *resumed.val_loss);

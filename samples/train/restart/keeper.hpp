@@ -23,7 +23,7 @@ class Keeper {
   void save(const Checkpoint& checkpoint);
 
  private:
-  Checkpoint resume(const RunDescription& run);
+  Checkpoint resume(RunDescription& run);
   void keep(std::int64_t step);
 
   const Options& options_;

@@ -15,6 +15,8 @@ class KeptFiles {
 
   std::filesystem::path best() const { return named("best"); }
   std::filesystem::path of_step(std::int64_t step) const;
+  /// Those that have a file.
+  std::set<std::int64_t> steps() const;
 
   /// Removes all but the latest `count` of those up to `step`. Later ones are from before the
   /// user went back to an older checkpoint, and must not push the new ones out.
@@ -26,7 +28,6 @@ class KeptFiles {
 
  private:
   std::filesystem::path named(const std::string& label) const;
-  std::set<std::int64_t> steps() const;
 
   std::filesystem::path checkpoint_;
 };

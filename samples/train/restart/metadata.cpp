@@ -21,6 +21,10 @@ std::optional<double> optional_number(const Safetensors& file, const std::string
   return number;
 }
 
+std::string read_origin(const Safetensors& file) {
+  return file.metadata().contains("origin") ? field(file, "origin") : "unknown";
+}
+
 std::string to_hexadecimal(const std::string& bytes) {
   return fmt::format("{:02x}", fmt::join(bytes_of(bytes), ""));
 }

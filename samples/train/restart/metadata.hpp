@@ -24,6 +24,9 @@ void read_number(const Safetensors& file, const std::string& key, Number& number
 
 std::optional<double> optional_number(const Safetensors& file, const std::string& key);
 
+/// Of the run that wrote the file. Files of earlier releases all have the same one.
+std::string read_origin(const Safetensors& file);
+
 std::string to_hexadecimal(const std::string& bytes);
 /// Empty if the file has none.
 std::string read_alphabet(const Safetensors& file);
