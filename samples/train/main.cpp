@@ -77,7 +77,7 @@ int run(Options options, Monitor::Clock::time_point process_start) {
   if (prompt.empty()) corpus.read(0, {&prompt.emplace_back(), 1});
   Keeper keeper{options, corpus};
   Checkpoint start = keeper.start();
-  Exporter exporter{options, tokenizer, start.progress.step > 0};
+  Exporter exporter{options, tokenizer, start.progress.step > 0, keeper.origin()};
   std::fflush(stdout);
 
   sg::Context gpu{context_options(options)};

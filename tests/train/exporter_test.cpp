@@ -17,12 +17,13 @@ struct ExportingRun : SampleRun {
   }
 
   void write(std::int64_t step, bool is_resumed = false) const {
-    Exporter{options, tokenizer, is_resumed}.write(checkpoint(step).model.weights);
+    Exporter{options, tokenizer, is_resumed, origin}.write(checkpoint(step).model.weights);
   }
   bool holds(std::int64_t step) const {
     return read_weights(options.export_folder, options.config) == checkpoint(step).model.weights;
   }
 
+  std::string origin = "first";
   Tokenizer tokenizer{"", corpus.alphabet(), corpus.vocabulary()};
 };
 
@@ -61,10 +62,28 @@ TEST_CASE("only a resumed run replaces files and only those of an export") {
   CHECK(contents_of(run.folder / "config.json") == "mine");
 }
 
+TEST_CASE("a resumed run leaves the export of another alone") {
+  ExportingRun run;
+  run.origin = GENERATE("other", "");
+  run.write(7);
+  run.origin = GENERATE("first", "unknown");
+  CHECK_THROWS_WITH(run.write(8, true), mentions("model.safetensors: it exists"));
+  CHECK(run.holds(7));
+}
+
+TEST_CASE("an export is refused beside a tokenizer that would win over its own") {
+  const ExportingRun run;
+  const bool is_resumed = GENERATE(false, true);
+  std::filesystem::create_directories(run.options.export_folder);
+  if (is_resumed) run.write(7);
+  run.folder.write("new/model/tokenizer.json", "{}");
+  CHECK_THROWS_WITH(run.write(8, is_resumed), mentions("tokenizer.json: it exists"));
+}
+
 TEST_CASE("a second writer and weights that are not finite leave an export alone") {
   const ExportingRun run;
   run.write(7);
-  Exporter exporter{run.options, run.tokenizer, true};
+  Exporter exporter{run.options, run.tokenizer, true, run.origin};
   CHECK_THROWS_WITH(run.write(8, true), mentions("another process"));
   std::vector<float> weights = run.checkpoint(8).model.weights;
   weights[Parameters{run.options.config}.blocks.back().down.weight.offset] = NAN;

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
+#include <utility>
 
 #include "restart/metadata.hpp"
 #include "restart/published_layout.hpp"
@@ -16,8 +17,10 @@ namespace {
 constexpr const char* exported_weights = "model.safetensors";
 constexpr const char* export_mark = "exported_by";
 
-bool is_export(const std::filesystem::path& model) {
-  return std::filesystem::exists(model) && Safetensors{model}.metadata().contains(export_mark);
+bool is_export_of(const std::string& origin, const std::filesystem::path& model) {
+  if (!std::filesystem::exists(model)) return false;
+  const Safetensors file{model};
+  return file.metadata().contains(export_mark) && read_origin(file) == origin;
 }
 
 std::string exported_settings(const Config& config, std::optional<int> end_of_text) {
@@ -45,8 +48,12 @@ std::string exported_settings(const Config& config, std::optional<int> end_of_te
 
 }  // namespace
 
-Exporter::Exporter(const Options& options, const Tokenizer& tokenizer, bool is_resumed)
-    : config_{options.config}, tokenizer_{tokenizer}, folder_{options.export_folder} {
+Exporter::Exporter(const Options& options, const Tokenizer& tokenizer, bool is_resumed,
+                   std::string origin)
+    : config_{options.config},
+      tokenizer_{tokenizer},
+      folder_{options.export_folder},
+      origin_{std::move(origin)} {
   if (folder_.empty() || !options.leads()) return;
   std::error_code error;
   std::filesystem::create_directories(folder_, error);
@@ -55,14 +62,20 @@ Exporter::Exporter(const Options& options, const Tokenizer& tokenizer, bool is_r
         fmt::format("{}: it cannot be made a folder: {}", folder_.string(), error.message())};
   }
   model_.emplace(folder_ / exported_weights);
-  if (is_resumed && is_export(folder_ / exported_weights)) return;
   const auto require_absent = [&](const std::string& name) {
     if (!std::filesystem::exists(folder_ / name)) return;
     throw std::runtime_error{fmt::format("{}: it exists; move it, or --export to another folder",
                                          (folder_ / name).string())};
   };
-  require_absent(exported_weights);
-  for (const auto& [name, contents] : small_files()) require_absent(name);
+  if (!is_resumed || !is_export_of(origin_, folder_ / exported_weights)) {
+    require_absent(exported_weights);
+    for (const auto& [name, contents] : small_files()) require_absent(name);
+  }
+  // What is left of another tokenizer could be read in place of this one.
+  const auto own = tokenizer_.files();
+  for (const char* name : tokenizer_file_names) {
+    if (!own.empty() && !own.contains(name)) require_absent(name);
+  }
 }
 
 std::map<std::string, std::string> Exporter::small_files() const {
@@ -88,6 +101,7 @@ void Exporter::write(std::span<const float> weights) {
   }
   const Metadata metadata{{"format", "pt"},
                           {export_mark, "stepgraph-train"},
+                          {"origin", origin_},
                           {"alphabet", to_hexadecimal(tokenizer_.alphabet())}};
 
   // The weights go first, so that a kill or a full disk in the long write leaves nothing behind

@@ -15,9 +15,10 @@ namespace train {
 class Exporter {
  public:
   /// Makes the folder and locks it now, so that a run does not fail after hours of training.
-  /// Throws if a file would be replaced, unless the run `is_resumed` and an export wrote them.
-  /// `options` and `tokenizer` must outlive the exporter.
-  Exporter(const Options& options, const Tokenizer& tokenizer, bool is_resumed = false);
+  /// Throws if a file would be replaced, unless the run `is_resumed` and the export has its
+  /// `origin`. `options` and `tokenizer` must outlive the exporter.
+  Exporter(const Options& options, const Tokenizer& tokenizer, bool is_resumed = false,
+           std::string origin = {});
 
   /// `weights` is flat, as `Parameters` lays it out. Each file appears whole or not at all.
   void write(std::span<const float> weights);
@@ -29,6 +30,7 @@ class Exporter {
   const Config& config_;
   const Tokenizer& tokenizer_;
   std::filesystem::path folder_;
+  std::string origin_;
   std::optional<LockedFile> model_;
 };
 

@@ -18,6 +18,8 @@ class Keeper {
   /// Where the run starts, which it also prints: at the checkpoint, else at the weights of
   /// `--init-from`, else at a new model. Throws for a file that the run must not go on to replace.
   Checkpoint start();
+  /// See `RunDescription::origin`. It is final after `start`, and empty without a checkpoint.
+  std::string origin() const { return run_ ? run_->origin : ""; }
   /// Every rank reports each validation. True if `--keep-best` wants this step saved.
   bool add_validation(std::int64_t step, double loss);
   void save(const Checkpoint& checkpoint);

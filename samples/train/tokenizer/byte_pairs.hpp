@@ -13,6 +13,10 @@ namespace train {
 /// Those files spell each byte as one visible character. This gives it, in UTF-8.
 const std::string& spelling_of(char byte);
 
+/// All that `BytePairs` may read in a folder.
+inline constexpr const char* tokenizer_file_names[] = {"tokenizer.json", "vocab.json",
+                                                       "encoder.json", "merges.txt", "vocab.bpe"};
+
 /// The vocabulary file in `folder`, or nothing.
 std::optional<std::string> find_tokenizer_file(const std::string& folder);
 
