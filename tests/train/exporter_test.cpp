@@ -42,6 +42,17 @@ TEST_CASE("an export reads back with its shape and its alphabet") {
   CHECK(std::distance(std::filesystem::directory_iterator{run.options.export_folder}, {}) == 4);
 }
 
+TEST_CASE("an export knows its heads without its config.json") {
+  const ExportingRun run;
+  run.write(7);
+  const std::string settings = run.folder.write("new/model/config.json", R"({"n_head":3})");
+  CHECK_THROWS_WITH(
+      read_weights(run.options.export_folder, describe_model(run.options.export_folder).shape),
+      mentions("its n_head is 3, and this model needs 2"));
+  std::filesystem::remove(settings);
+  CHECK(describe_model(run.options.export_folder).shape.heads == 2);
+}
+
 TEST_CASE("only a resumed run replaces files and only those of an export") {
   ExportingRun run;
   run.write(7);

@@ -102,6 +102,7 @@ void Exporter::write(std::span<const float> weights) {
   const Metadata metadata{{"format", "pt"},
                           {export_mark, "stepgraph-train"},
                           {"origin", origin_},
+                          {"n_head", std::to_string(config_.heads)},
                           {"alphabet", to_hexadecimal(tokenizer_.alphabet())}};
 
   // The weights go first, so that a kill or a full disk in the long write leaves nothing behind

@@ -13,6 +13,7 @@
 #include <stdexcept>
 #include <tuple>
 
+#include "restart/metadata.hpp"
 #include "restart/published_layout.hpp"
 
 namespace train {
@@ -127,6 +128,8 @@ Config pretrained_shape(const Safetensors& file) {
     }
     shape.heads = *heads;
   }
+  // An export says so itself, because it may be parted from its config.json.
+  if (file.metadata().contains("n_head")) read_number(file, "n_head", shape.heads);
   return shape;
 }
 

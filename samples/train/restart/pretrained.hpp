@@ -8,7 +8,7 @@
 
 namespace train {
 
-/// The heads are 0 unless config.json gives them, since no tensor shows them.
+/// The heads are 0 unless the metadata or config.json gives them, since no tensor shows them.
 Config pretrained_shape(const Safetensors& file);
 
 /// A flat array, as `Parameters` lays it out. Throws, naming the file and the cause, unless both
