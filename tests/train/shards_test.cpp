@@ -92,6 +92,16 @@ TEST_CASE("a file that is meant for validation or testing does not train") {
   }
 }
 
+TEST_CASE("a data set's folder does not validate on its test files") {
+  const ShardFolder at;
+  const std::string test = at.write("web_test_0.bin", llmc_shard(2000, 10));
+  const Corpus corpus{DataOptions{.data = {at / ""}, .validation_data = {at / ""}}};
+  CHECK(all_of(corpus) == ids_from(0, 300));
+  CHECK(validation_ids(corpus) == ids_from(1000, 50));
+  const Corpus tested{DataOptions{.data = {at / ""}, .validation_data = {test}}};
+  CHECK(validation_ids(tested) == ids_from(2000, 10));
+}
+
 TEST_CASE("shards with no validation file hold out their last tenth") {
   const ShardFolder at;
   const Corpus corpus{at / "*train*"};

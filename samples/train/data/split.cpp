@@ -74,13 +74,13 @@ std::map<FileIdentity, std::string> distinct_files(const std::vector<std::string
   return files;
 }
 
-/// A folder that holds both parts of a data set gives only the part that does not train.
+/// A folder that holds all parts of a data set gives neither the one that trains nor the test.
 std::vector<std::string> validation_files(const std::vector<std::string>& paths) {
   const std::vector<Role> roles = roles_of(paths);
   if (std::ranges::count(roles, Role::validation) == 0) return paths;
   std::vector<std::string> kept;
   for (std::size_t i = 0; i < paths.size(); ++i) {
-    if (roles[i] != Role::training) kept.push_back(paths[i]);
+    if (roles[i] != Role::training && roles[i] != Role::testing) kept.push_back(paths[i]);
   }
   return kept;
 }
