@@ -86,9 +86,17 @@ TEST_CASE("a file that is not training data is named for what it is") {
       {"shards.txt", "a.bin\r\nb.bin\r\n", "put @ before its name"},
   }));
   const ScratchFolder folder;
+  folder.write("a.bin", counting_ids(0, 9));  // The list's first shard.
   const std::string path = folder.write(name, contents);
   CHECK_THROWS_WITH(Corpus{path}, mentions(name + ": ") && mentions(cause));
   CHECK(Corpus{path, Format::text}.is_text());
+}
+
+TEST_CASE("text whose first line only ends as a shard's name does is text") {
+  const ScratchFolder folder;
+  const std::string line =
+      GENERATE(as<std::string>{}, "Save it as ids.npy", std::string(300, 'a') + ".bin");
+  CHECK(Corpus{folder.write("notes.txt", line + "\nand go on.\n")}.is_text());
 }
 
 TEST_CASE("text that names a format or has stray control bytes is still text") {

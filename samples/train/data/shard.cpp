@@ -27,7 +27,9 @@ Shard::Shard(const std::string& path, Format format, bool converts_text)
       } else if (stepgraph::text::is_utf16(contents())) {
         throw std::runtime_error{"it is UTF-16, and the data is over 256 MiB; save it as UTF-8"};
       }
-      if (format == Format::automatic) require_plain_text(contents());
+      if (format == Format::automatic) {
+        require_plain_text(contents(), std::filesystem::path{path}.parent_path());
+      }
     }
   } catch (const std::runtime_error& error) {
     refuse_data(path, error.what());

@@ -69,7 +69,7 @@ void require_no_signature(std::string_view bytes, bool may_be_ids) {
   }
 }
 
-void require_plain_text(std::string_view text) {
+void require_plain_text(std::string_view text, const std::filesystem::path& folder) {
   const std::string_view start = text.substr(0, 4096);
   // A tenth of random bytes are such, and a text has a stray one at most. Logs have escapes.
   const auto controls = std::ranges::count_if(
@@ -80,7 +80,8 @@ void require_plain_text(std::string_view text) {
         "uint64, and to train on its bytes, --data-format text"};
   }
   const std::string first_line{start.substr(0, start.find_first_of("\r\n"))};
-  if (has_token_extension(first_line)) {
+  std::error_code ignored;
+  if (has_token_extension(first_line) && std::filesystem::exists(folder / first_line, ignored)) {
     throw std::runtime_error{
         "it looks like a list of shards; put @ before its name, or give --data-format text"};
   }

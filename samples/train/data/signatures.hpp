@@ -2,6 +2,7 @@
 // the file is and what to do about it.
 #pragma once
 
+#include <filesystem>
 #include <string_view>
 
 namespace train {
@@ -10,7 +11,8 @@ namespace train {
 /// out.
 void require_no_signature(std::string_view bytes, bool may_be_ids);
 
-/// For a file with no signature, once it is UTF-8: refuses binary data, and a list of shards.
-void require_plain_text(std::string_view text);
+/// For a file with no signature, once it is UTF-8: refuses binary data, and a list of shards,
+/// whose names would be from the file's `folder`.
+void require_plain_text(std::string_view text, const std::filesystem::path& folder);
 
 }  // namespace train
