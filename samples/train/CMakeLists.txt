@@ -2,8 +2,8 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 
 add_library(stepgraph_train_host STATIC
-  agreement.cpp batches.cpp config.cpp corpus.cpp mapped_file.cpp monitor.cpp options.cpp
-  parameters.cpp pieces.cpp
+  agreement.cpp batches.cpp config.cpp corpus.cpp file_clashes.cpp mapped_file.cpp monitor.cpp
+  options.cpp parameters.cpp pieces.cpp
   data/encoding.cpp data/file_list.cpp data/npy.cpp data/record.cpp data/shard.cpp
   data/signatures.cpp data/split.cpp data/summary.cpp
   restart/boundary.cpp restart/checkpoint.cpp restart/descriptor.cpp restart/exporter.cpp

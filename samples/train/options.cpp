@@ -1,51 +1,12 @@
 #include "options.hpp"
 
-#include <filesystem>
-#include <map>
-
+#include "file_clashes.hpp"
 #include "flags/data.hpp"
 #include "flags/files.hpp"
 #include "flags/model.hpp"
 #include "flags/runtime.hpp"
 
 namespace train {
-namespace {
-
-/// A slip on the command line must not let one output replace a checkpoint or an input.
-void require_separate_files(const Options& options) {
-  const std::pair<const char*, std::string> files[] = {{"--init-from", options.init_from},
-                                                       {"--load", options.load},
-                                                       {"--export", options.export_folder},
-                                                       {"--checkpoint", options.checkpoint},
-                                                       {"--metrics", options.metrics},
-                                                       {"--summary", options.summary},
-                                                       {"--dot", options.dot},
-                                                       {"--plan", options.plan}};
-  std::map<std::filesystem::path, const char*> flags;
-  for (const std::string& path : data_files(options)) {
-    std::error_code error;
-    flags.emplace(std::filesystem::weakly_canonical(std::filesystem::absolute(path), error),
-                  "--data");
-  }
-  // One folder may give both the weights and the tokenizer.
-  const std::string& weights = options.load.empty() ? options.init_from : options.load;
-  if (std::error_code error; !options.tokenizer.empty() &&
-                             !std::filesystem::equivalent(options.tokenizer, weights, error)) {
-    flags.emplace(
-        std::filesystem::weakly_canonical(std::filesystem::absolute(options.tokenizer), error),
-        "--tokenizer");
-  }
-  for (const auto& [flag, path] : files) {
-    std::error_code error;
-    if (path.empty() || std::filesystem::is_other(path, error)) continue;
-    const auto real = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
-    if (const auto [other, is_new] = flags.emplace(real, flag); !is_new && !error) {
-      throw CLI::ValidationError{fmt::format("{} and {} are both {}", other->second, flag, path)};
-    }
-  }
-}
-
-}  // namespace
 
 std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   Options options;
@@ -63,7 +24,7 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   }
   try {
     flags.read(argc, argv);
-    require_separate_files(options);
+    if (const auto clash = find_file_clash(options)) throw CLI::ValidationError{*clash};
   } catch (const CLI::ParseError& error) {
     return flags.exit(error) == 0 ? 0 : 2;
   }

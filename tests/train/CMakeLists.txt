@@ -6,7 +6,7 @@ target_link_libraries(stepgraph_reference PUBLIC stepgraph_train_host)
 stepgraph_add_test(train-tests
   SOURCES checkpoint_test.cpp corpus_test.cpp interruption_test.cpp metrics_test.cpp
           epochs_test.cpp layout_test.cpp recipe_test.cpp reference_test.cpp safetensors_test.cpp
-          agreement_test.cpp shards_test.cpp
+          agreement_test.cpp file_clashes_test.cpp shards_test.cpp
           exporter_test.cpp kept_files_test.cpp stored_model_test.cpp tokenizer_test.cpp
   LIBRARIES stepgraph_reference nlohmann_json::nlohmann_json)
 

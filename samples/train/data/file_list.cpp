@@ -113,6 +113,7 @@ FileList list_files(const std::vector<std::string>& names, Format format) {
   FileList list;
   for (const std::string& name : names) {
     const bool is_list = name.size() > 1 && name.starts_with('@') && !names_something(name);
+    if (is_list) list.lists.push_back(name.substr(1));
     for (const std::string& each : is_list ? names_in_list(name.substr(1)) : std::vector{name}) {
       if (each.empty()) throw std::runtime_error{"the name of a data file is empty"};
       add_name(list, each, format);

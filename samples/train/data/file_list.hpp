@@ -12,6 +12,7 @@ struct FileList {
   /// Sorted by path, so that a folder, a glob and any shell's expansion of it agree.
   std::vector<std::string> shards;
   std::vector<std::string> others;  ///< What else the folders hold, except hidden files.
+  std::vector<std::string> lists;   ///< The files that were named with `@`.
 };
 
 /// Each name is a file, a folder, a glob, or `@` and a file with one of those on each line. Throws

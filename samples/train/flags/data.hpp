@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "data/file_list.hpp"
 #include "flags/flags.hpp"
 #include "options.hpp"
 
@@ -13,13 +12,6 @@ inline std::string default_corpus() {
   std::error_code ignored;
   const auto program = std::filesystem::read_symlink("/proc/self/exe", ignored);
   return program.parent_path().parent_path() / "lib/stepgraph/corpus.txt";
-}
-
-/// Every file that the data's flags stand for, so that no output is allowed to replace one.
-inline std::vector<std::string> data_files(const DataOptions& options) {
-  std::vector<std::string> names = options.data;
-  names.insert(names.end(), options.validation_data.begin(), options.validation_data.end());
-  return list_files(names, options.format).shards;
 }
 
 inline void add_data_flags(Flags& flags, Options& options) {

@@ -31,15 +31,18 @@ fs::path KeptFiles::named(const std::string& label) const {
 
 fs::path KeptFiles::of_step(std::int64_t step) const { return named(fmt::format("step-{}", step)); }
 
-std::set<std::int64_t> KeptFiles::steps() const {
+std::int64_t KeptFiles::step_named(const std::string& name) const {
   const std::string prefix = checkpoint_.stem().string() + ".step-";
+  if (!name.starts_with(prefix)) return 0;
+  std::int64_t step = 0;
+  std::from_chars(name.data() + prefix.size(), name.data() + name.size(), step);
+  return step > 0 && name == of_step(step).filename() ? step : 0;
+}
+
+std::set<std::int64_t> KeptFiles::steps() const {
   std::set<std::int64_t> found;
   for (const fs::directory_entry& entry : fs::directory_iterator{checkpoint_.parent_path()}) {
-    const std::string name = entry.path().filename();
-    if (!name.starts_with(prefix)) continue;
-    std::int64_t step = 0;
-    std::from_chars(name.data() + prefix.size(), name.data() + name.size(), step);
-    if (step > 0 && entry.path() == of_step(step)) found.insert(step);
+    if (const std::int64_t step = step_named(entry.path().filename())) found.insert(step);
   }
   return found;
 }

@@ -15,6 +15,8 @@ class KeptFiles {
 
   std::filesystem::path best() const { return named("best"); }
   std::filesystem::path of_step(std::int64_t step) const;
+  /// The step whose file has this name, or 0.
+  std::int64_t step_named(const std::string& name) const;
   /// Those that have a file.
   std::set<std::int64_t> steps() const;
 
