@@ -6,6 +6,7 @@
 #include "monitor.hpp"
 #include "options.hpp"
 #include "plain_graph.hpp"
+#include "step_options.hpp"
 
 namespace train {
 
@@ -24,13 +25,8 @@ class LibraryDriver {
   sg::Context& runtime() { return gpu_; }
 
   sg::Step make_step(const char* name, plain::Step::Body body) {
-    sg::StepOptions options;
-    options.name = name;
-    options.mode = options_.mode == "eager" ? sg::Mode::eager : sg::Mode::replay;
-    options.seed = options_.seed;
-    options.reordering.enabled = options_.reorders;
-    options.validation.enabled = options_.checks;
-    return {gpu_, [body = std::move(body)](sg::Frame& f) { body(f, f.random()); }, options};
+    return {gpu_, [body = std::move(body)](sg::Frame& f) { body(f, f.random()); },
+            step_options(options_, name)};
   }
 
   void run(sg::Step& training, bool is_last) const {

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "layers/sampler.hpp"
+#include "step_options.hpp"
 
 namespace train {
 
@@ -14,17 +15,16 @@ std::vector<int> generate(sg::Context& gpu, Gpt& model, const Options& options, 
   sg::Input<int> window{gpu, {options.config.context}, "window"};
   sg::Value<int> position{gpu, "position"};
   sg::Output<int> next{gpu, "next token"};
-  sg::StepOptions step_options;
-  step_options.name = "generate";
-  step_options.mode = options.mode == "eager" ? sg::Mode::eager : sg::Mode::replay;
-  step_options.seed = ~options.seed;
+  sg::StepOptions sampling = step_options(options, "generate");
+  sampling.seed = ~options.seed;
+  sampling.reordering.enabled = false;  // Most samples are too short to repay it.
   sg::Step step{gpu,
                 [&](sg::Frame& f) {
                   sample(f, model.predict(f, window.tensor()), position.tensor(),
                          {vocabulary, options.top_k, options.temperature}, f.random(),
                          next.tensor());
                 },
-                step_options};
+                sampling};
 
   for (int i = 0; i < options.sample_tokens; ++i) {
     const auto length = std::min<std::int64_t>(std::ssize(ids), window.size());

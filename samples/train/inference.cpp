@@ -1,9 +1,7 @@
 #include "inference.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 
-#include <cmath>
 #include <optional>
 #include <stdexcept>
 
@@ -11,6 +9,7 @@
 #include "generate.hpp"
 #include "monitor.hpp"
 #include "restart/exporter.hpp"
+#include "step_options.hpp"
 
 namespace train {
 namespace {
@@ -28,14 +27,9 @@ std::string tokenizer_path(const Options& options, const StoredModel& stored) {
 double validation_loss(sg::Context& gpu, Gpt& model, const Options& options, Batches& batches) {
   sg::Input<int> batch{gpu, {2, options.config.tokens()}, "validation batch"};
   sg::Output<float> loss{gpu, "validation loss"};
-  sg::StepOptions step_options;
-  step_options.name = "validate";
-  step_options.mode = options.mode == "eager" ? sg::Mode::eager : sg::Mode::replay;
-  step_options.reordering.enabled = options.reorders;
-  step_options.validation.enabled = options.checks;
   sg::Step step{
       gpu, [&](sg::Frame& f) { sg::copy(f, loss.tensor(), model.evaluate(f, batch.tensor())); },
-      step_options};
+      step_options(options, "validate")};
   for (int i = 0; i < batches.validation_count(); ++i) {
     batch.set(batches.validation(i));
     step.run();
@@ -43,17 +37,6 @@ double validation_loss(sg::Context& gpu, Gpt& model, const Options& options, Bat
   double total = 0;
   for (const auto result : loss.flush()) total += result.value;
   return total / batches.validation_count();
-}
-
-void report_validation(const Options& options, std::span<const float> weights, double loss) {
-  if (!std::isfinite(loss))
-    throw std::runtime_error{fmt::format("the validation loss is {}", loss)};
-  fmt::print("validation loss {:.4f}\n", loss);
-  if (options.summary.empty()) return;
-  const std::string summary = fmt::format(
-      "{{\n  \"parameters\": {},\n  \"val_loss\": {},\n  \"weights_hash\": \"{}\"\n}}\n",
-      Parameters{options.config}.count(), loss, hash_of(weights));
-  Descriptor{options.summary, O_WRONLY | O_CREAT | O_TRUNC}.write(bytes_of(summary));
 }
 
 }  // namespace

@@ -26,6 +26,13 @@ std::optional<double> peak_share(const Options& options, double ms_per_step) {
          (*options.peak_tflops * 1e12 * options.world.size);
 }
 
+void write_summary(const std::string& path, const nlohmann::ordered_json& summary) {
+  std::ofstream file{path};
+  file << summary.dump(2) << '\n';
+  file.close();
+  if (!file) throw std::runtime_error{"could not write " + path};
+}
+
 }  // namespace
 
 // FNV-1a over 32-bit words, with a rotation so that high bits reach low ones.
@@ -35,6 +42,17 @@ std::string hash_of(std::span<const float> weights) {
     hash = std::rotl((hash ^ std::bit_cast<std::uint32_t>(weight)) * 0x100000001b3U, 23);
   }
   return fmt::format("{:016x}", hash);
+}
+
+void report_validation(const Options& options, std::span<const float> weights, double loss) {
+  if (!std::isfinite(loss)) {
+    throw std::runtime_error{fmt::format("the validation loss is {}", loss)};
+  }
+  fmt::print("validation loss {:.4f}\n", loss);
+  if (options.summary.empty()) return;
+  write_summary(options.summary, {{"parameters", Parameters{options.config}.count()},
+                                  {"val_loss", loss},
+                                  {"weights_hash", hash_of(weights)}});
 }
 
 Monitor::Monitor(const Options& options, Clock::time_point process_start, const Progress& start)
@@ -158,10 +176,7 @@ void Monitor::finish(std::span<const float> weights, const MemoryFigures& memory
                                  {"tensor_parallel", options_.layout.parts},
                                  {"optimizer_bytes", memory.optimizer_bytes}};
   if (const auto share = peak_share(options_, ms_per_step())) summary["peak_share"] = *share;
-  std::ofstream file{options_.summary};
-  file << summary.dump(2) << '\n';
-  file.close();
-  if (!file) throw std::runtime_error{"could not write " + options_.summary};
+  write_summary(options_.summary, summary);
 }
 
 }  // namespace train

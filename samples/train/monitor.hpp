@@ -15,6 +15,9 @@ namespace train {
 /// Equal for equal bits.
 std::string hash_of(std::span<const float> weights);
 
+/// The closing line and the summary of `--load`, which does not train.
+void report_validation(const Options& options, std::span<const float> weights, double loss);
+
 struct MemoryFigures {
   std::size_t live_peak_bytes = 0;
   std::size_t reserved_bytes = 0;

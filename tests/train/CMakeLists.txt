@@ -32,7 +32,8 @@ if(STEPGRAPH_HOST_ONLY)
   return()
 endif()
 
-stepgraph_add_test(train-program-tests SOURCES start_test.cpp)
+stepgraph_add_test(train-program-tests SOURCES start_test.cpp
+  LIBRARIES stepgraph::stepgraph stepgraph_train_host)
 stepgraph_add_test(train-gpu-tests GPU
   SOURCES attention_test.cu gradient_test.cu products_test.cu program_test.cpp
   LIBRARIES stepgraph_reference stepgraph_train_model nlohmann_json::nlohmann_json)

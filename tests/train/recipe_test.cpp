@@ -1,5 +1,8 @@
+#include <nlohmann/json.hpp>
+
 #include "monitor.hpp"
 #include "support/catch.hpp"
+#include "train/sample_run.hpp"
 
 using namespace train;
 
@@ -84,4 +87,14 @@ TEST_CASE("a run stops when every update is being skipped") {
   for (; step < 49; ++step) monitor.add_loss(step, 3, step == 24 ? 1 : INFINITY);
   CHECK(monitor.settle().count == 1);
   CHECK_THROWS_WITH(monitor.add_loss(step, NAN, NAN), mentions("every update from step 26 to 50"));
+}
+
+TEST_CASE("the summary of a loaded model holds its loss to the last bit") {
+  SampleRun run;
+  run.options.summary = run.folder / "run.json";
+  report_validation(run.options, {}, 0.1 + 0.2);
+  CHECK(nlohmann::json::parse(contents_of(run.options.summary)) ==
+        nlohmann::json{{"parameters", Parameters{run.options.config}.count()},
+                       {"val_loss", 0.1 + 0.2},
+                       {"weights_hash", hash_of({})}});
 }

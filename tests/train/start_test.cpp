@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "step_options.hpp"
 #include "support/catch.hpp"
 #include "support/program.hpp"
 
@@ -38,4 +39,15 @@ TEST_CASE("the trainer stops with one line that says why") {
   CHECK(outcome.exit_code == code);
   CHECK_THAT(outcome.output, mentions(reason));
   CHECK(std::ranges::count(outcome.output, '\n') == 1);
+}
+
+TEST_CASE("the graph's flags reach a step's options") {
+  train::Options options;
+  const bool is_on = options.checks = GENERATE(false, true);
+  options.reorders = !is_on;
+  options.mode = is_on ? "eager" : "plain-graph";
+  const stepgraph::StepOptions step = train::step_options(options, "generate");
+  CHECK(step.validation.enabled == is_on);
+  CHECK(step.reordering.enabled == !is_on);
+  CHECK((step.mode == stepgraph::Mode::eager) == is_on);
 }
