@@ -3,7 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <stdexcept>
+
+#include "agreement.hpp"
+#include "monitor.hpp"
+#include "restart/bytes.hpp"
 
 namespace train {
 
@@ -83,15 +86,17 @@ int Team::agree_on_signal(int own, bool may_ask) {
                  : 0;
 }
 
-void Team::require_same(const char* what, const std::string& value) {
+void Team::require_same_start(const Corpus& corpus, const Checkpoint& start) {
+  if (ranks_) require_agreement(ranks_->gather(describe_start(options_, corpus, start)));
+}
+
+void Team::require_same_weights(const Gpt& model, std::span<const float> whole) {
   if (!ranks_) return;
-  const std::vector<std::string> all = ranks_->gather(value);
-  for (int rank = 1; rank < std::ssize(all); ++rank) {
-    if (all[rank] == all[0]) continue;
-    throw std::runtime_error{
-        fmt::format("the ranks differ in {}: rank 0 has {}, and rank {} has {}", what, all[0], rank,
-                    all[rank])};
-  }
+  require_agreement(ranks_->gather("weights_hash=" + hash_of(whole)));
+  if (!layout_.shards) return;
+  // Replicas put `whole` together from the same shares, so it cannot show that their copies differ.
+  const std::uint32_t own = crc32(bytes_of(gpu_.download(model.state().rounded_weights)));
+  require_agreement(ranks_->gather(fmt::format("bf16_weights_crc32={:08x}", own)), layout_.parts);
 }
 
 }  // namespace train

@@ -88,6 +88,33 @@ TEST_CASE("the best is chosen anew when the validation data changes") {
   CHECK_FALSE(keeper.add_validation(3, 4));
 }
 
+TEST_CASE("the best is chosen anew when other sequences validate") {
+  KeepingRun run;
+  run.corpus = Corpus{run.folder.write("long.txt", std::string(1000, 'a'))};
+  run.options.validation_batches = 2;
+  run.train({{1, 1}});
+  run.options.config.batch = 8;
+  run.options.recipe.micro_batches = 1;
+  SECTION("as many sequences in other batches are the same ones") {
+    run.options.validation_batches = 1;
+    CHECK(run.read().changes.empty());
+    CHECK(run.train({{2, 3}}).empty());
+  }
+  SECTION("more are not") {
+    CHECK(run.read().changes ==
+          std::vector<std::string>{
+              "val_sequences was 8 and is now 16; the best validation loss starts anew"});
+    CHECK_FALSE(run.read().checkpoint.progress.losses.best_validation);
+    CHECK(run.train({{2, 3}, {3, 4}}) == std::vector{2});
+    CHECK(run.train({{4, 3.5}}).empty());
+  }
+  SECTION("which matters only to --keep-best") {
+    run.options.keeps_best = false;
+    CHECK(run.read().changes.empty());
+    CHECK(run.read().checkpoint == run.checkpoint(1));
+  }
+}
+
 TEST_CASE("a checkpoint that was not validated is never the best") {
   const KeepingRun run;
   run.train({{1, 3}});
@@ -130,4 +157,39 @@ TEST_CASE("what another run kept is refused and left alone") {
   run.train({{2, 1}});
   run.options.keeps_best = true;
   CHECK_THROWS_WITH(run.train({}), mentions("run.best.safetensors: it belongs to another run"));
+}
+
+TEST_CASE("a flag that is added at a resume leaves another run's kept files alone") {
+  KeepingRun run;
+  run.train({{1, 3}, {2, 4}});
+  const std::string first = contents_of(run.folder / "run.step-1.safetensors");
+  std::filesystem::remove(run.options.checkpoint);
+  run.options.keeps_best = false;
+  run.options.keep_last = 0;
+  SECTION("with another seed") { run.options.seed = 1; }
+  SECTION("with another rate") { run.options.recipe.peak_rate = 1; }
+  SECTION("with other first weights") {
+    run.options.init_from = run.folder / "run.best.safetensors";
+  }
+  run.train({{5, 1}});
+  run.options.keep_last = 1;
+  CHECK_THROWS_WITH(run.train({}), mentions("run.step-1.safetensors: it belongs to another run"));
+  run.options.keep_last = 0;
+  run.options.keeps_best = true;
+  CHECK_THROWS_WITH(run.train({}), mentions("run.best.safetensors: it belongs to another run"));
+  for (const char* name : {"run.step-1.safetensors", "run.best.safetensors"}) {
+    CHECK(contents_of(run.folder / name) == first);
+  }
+}
+
+TEST_CASE("kept files stay a run's own when its recipe changes or an earlier release began it") {
+  KeepingRun run;
+  if (GENERATE(false, true)) {
+    std::filesystem::copy_file("tests/train/data/version-1.safetensors", run.options.checkpoint);
+  }
+  run.train({{8, 1}});
+  run.options.recipe.steps = 40;
+  run.train({{9, 2}});
+  run.train({{10, 2}});
+  CHECK(run.kept() == KeptSteps{{"best", 8}, {"step-9", 9}, {"step-10", 10}});
 }

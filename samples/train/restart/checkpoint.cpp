@@ -9,6 +9,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "batches.hpp"
 #include "parameters.hpp"
 #include "restart/metadata.hpp"
 
@@ -84,6 +85,14 @@ DataChanges require_same_run(const Safetensors& file, const RunDescription& run)
   if (!found.empty()) {
     file.refuse(fmt::format("it belongs to another run: {}", fmt::join(found, "; ")));
   }
+  // Only --keep-best acts on a comparison of losses, so other runs may change their batch quietly.
+  if (run.keeps_best && !data.validates_anew && file.metadata().contains("val_sequences")) {
+    for (const std::string& change :
+         differences(file, {{"val_sequences", text(run.val_sequences)}})) {
+      data.notes.push_back(change + "; the best validation loss starts anew");
+      data.validates_anew = true;
+    }
+  }
   return data;
 }
 
@@ -133,11 +142,25 @@ RunDescription::RunDescription(const Options& options, const Corpus& corpus)
                       {"weight_decay", text(options.recipe.weight_decay)},
                       {"clip_norm", text(options.recipe.clip_norm)},
                       {"final_share", text(options.recipe.final_share)}},
-      data{record_data(corpus)} {
-  if (config.layers > most_layers) {
-    throw std::runtime_error{fmt::format("a checkpoint holds at most {} layers, and not {}",
-                                         most_layers, config.layers)};
+      data{record_data(corpus)},
+      val_sequences{std::int64_t{config.batch} *
+                    count_validation_batches(corpus, config, options.validation_batches)},
+      keeps_best{options.keeps_best} {
+  begin_with({});
+}
+
+void RunDescription::begin_with(const std::vector<float>& first_weights) {
+  std::uint32_t crc = crc32(bytes_of(first_weights));
+  for (const auto& [key, value] : settings()) crc = crc32(bytes_of(key + value), crc);
+  origin = fmt::format("{:08x}", crc);
+}
+
+Metadata RunDescription::settings() const {
+  Metadata all;
+  for (const Metadata* part : {&identity, &recipe, &optional_recipe, &data}) {
+    all.insert(part->begin(), part->end());
   }
+  return all;
 }
 
 void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpoint& checkpoint,
@@ -145,18 +168,17 @@ void write_checkpoint(LockedFile& file, const RunDescription& run, const Checkpo
   const Progress& progress = checkpoint.progress;
   Metadata metadata{{"format", format_name},
                     {"version", format_version},
+                    {"origin", run.origin},
                     {"step", text(progress.step)},
                     {"updates", text(checkpoint.model.updates)},
                     {"random_iteration", text(progress.random_iteration)},
                     {"random_seed", text(progress.random_seed)},
+                    {"val_sequences", text(run.val_sequences)},
                     {"loss_sum", text(progress.losses.sum)},
                     {"loss_count", text(progress.losses.count)}};
   if (const auto best = progress.losses.best_validation) metadata["best_val_loss"] = text(*best);
   if (val_loss) metadata["val_loss"] = text(*val_loss);
-  metadata.insert(run.identity.begin(), run.identity.end());
-  metadata.insert(run.recipe.begin(), run.recipe.end());
-  metadata.insert(run.optional_recipe.begin(), run.optional_recipe.end());
-  metadata.insert(run.data.begin(), run.data.end());
+  metadata.merge(run.settings());
 
   const Parameters parameters{run.config};
   std::vector<StoredTensor> tensors;
@@ -195,7 +217,8 @@ Resumed read_checkpoint(const std::string& path, const RunDescription& run) {
   for (const auto& entry : run.optional_recipe) {
     if (file.metadata().contains(entry.first)) recipe.insert(entry);
   }
-  Resumed resumed{{}, differences(file, recipe), comparable_loss(file, data, "val_loss")};
+  Resumed resumed{
+      {}, differences(file, recipe), comparable_loss(file, data, "val_loss"), read_origin(file)};
   resumed.changes.insert(resumed.changes.end(), data.notes.begin(), data.notes.end());
   ModelState& model = resumed.checkpoint.model;
   Progress& progress = resumed.checkpoint.progress;
@@ -215,6 +238,14 @@ std::optional<double> read_val_loss(const std::string& path, const RunDescriptio
   const Safetensors file{path};
   require_known_format(file);
   return comparable_loss(file, require_same_run(file, run), "val_loss");
+}
+
+void require_own_checkpoint(const std::string& path, const RunDescription& run) {
+  const Safetensors file{path};
+  require_known_format(file);
+  require_same_run(file, run);
+  if (read_origin(file) == run.origin) return;
+  file.refuse("it belongs to another run, which began with other settings or weights; move it");
 }
 
 bool is_checkpoint(const Safetensors& file) {
