@@ -154,6 +154,10 @@ class CommandLine(unittest.TestCase):
         self.assert_refused(check("--trace", self.file(FAULTY.read_bytes()[:999])), "cut short")
         self.assert_refused(check("--suppress", TRACES / "absent", "--", "true"), "cannot read")
         self.assert_refused(check("--output", TRACES / "absent/x", "--", "true"), "cannot write")
+        trace = self.file(FAULTY.read_bytes())
+        self.assert_refused(check("--trace", trace, "--output", trace), "would replace")
+        self.assert_refused(check("--record", trace, "--output", trace, "--", "true"), "replace")
+        self.assertEqual(Path(trace).read_bytes(), FAULTY.read_bytes())
         self.assertEqual([check(flag).returncode for flag in ("--help", "--version")], [0, 0])
 
     def test_a_program_without_cuda_never_passes(self):

@@ -1,6 +1,7 @@
 // stepgraph-check: names what would break, or did break, when a program's step is captured.
 #include <CLI/CLI.hpp>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <optional>
@@ -26,32 +27,32 @@ struct Options {
   std::vector<std::string> suppress;
   std::vector<std::string> traces;
   std::vector<std::string> command;
-  rules::CheckOptions judge;
+  rules::CheckOptions checking;
 };
 
 void declare(CLI::App& app, Options& options) {
-  rules::CheckOptions& judge = options.judge;
+  rules::CheckOptions& checking = options.checking;
   app.set_version_flag("--version", "stepgraph-check " STEPGRAPH_VERSION);
   app.add_option("--format", options.format, "The report's format")
       ->transform(CLI::IsMember({"text", "json", "sarif"}, CLI::ignore_case))
       ->capture_default_str();
   app.add_option("--output", options.output, "Write the report here, not to standard output")
       ->type_name("FILE");
-  text::add_ranks_option(app, "--ranks", judge.ranks, "Check only these ranks, such as 0,3");
+  text::add_ranks_option(app, "--ranks", checking.ranks, "Check only these ranks, such as 0,3");
   app.add_option("--suppress", options.suppress, "Leave out the findings that this file lists")
       ->type_name("FILE")
       ->allow_extra_args(false);
-  auto* range = app.add_option("--step", judge.step_range, "NVTX ranges of this name are steps")
+  auto* range = app.add_option("--step", checking.step_range, "NVTX ranges of this name are steps")
                     ->type_name("GLOB");
-  app.add_option("--step-function", judge.step_function, "Calls of this function are steps")
+  app.add_option("--step-function", checking.step_function, "Calls of this function are steps")
       ->type_name("NAME")
       ->excludes(range);
-  app.add_flag("--whole-step", judge.whole_step,
+  app.add_flag("--whole-step", checking.whole_step,
                "Also judge the eager work of a program that graphs only a part");
-  app.add_option("--skip-steps", judge.skip_steps, "Eager steps to pass over as first use")
+  app.add_option("--skip-steps", checking.skip_steps, "Eager steps to pass over as first use")
       ->check(CLI::Range(0, 1 << 30).description(""))
       ->capture_default_str();
-  app.add_option("--max-steps", judge.max_steps, "End the program after this many steps")
+  app.add_option("--max-steps", checking.max_steps, "End the program after this many steps")
       ->check(CLI::Range(1, 1 << 30).description(""));
   auto* record =
       app.add_option("--record", options.record, "Also save the trace")->type_name("TRACE");
@@ -65,8 +66,8 @@ void declare(CLI::App& app, Options& options) {
       "To check a program:  stepgraph-check [OPTIONS] -- PROGRAM [ARGS...]\n"
       "Steps are NVTX ranges named `step`, else graphs, else an optimizer's steps, else the\n"
       "repeating pattern of launches.\n"
-      "Exit status: 0 if steps were checked and have no error, 1 for errors, and 2 if nothing\n"
-      "could be checked.");
+      "Exit status: 0 if whole steps were checked and have no error, 1 for errors, and 2 if the\n"
+      "check failed or is incomplete.");
 }
 
 std::runtime_error file_error(const char* action, const std::string& path) {
@@ -91,27 +92,45 @@ std::string read_text(const std::string& path) {
 }
 
 rules::Report judge_program(const Options& options) {
-  rules::TraceChecker judge{options.judge};
+  rules::TraceChecker checker{options.checking};
   std::optional<trace::FileWriter> file;
   if (!options.record.empty()) file.emplace(options.record);
-  check::run_session({options.command, options.judge.ranks, options.judge.step_function,
-                      options.judge.step_range,
+  check::run_session({options.command, options.checking.ranks, options.checking.step_function,
+                      options.checking.step_range,
                       [&](const trace::Event& event) {
-                        judge.add(event);
+                        checker.add(event);
                         if (file) file->write(event);
                       },
-                      [&] { return judge.has_enough(); }});
+                      [&] { return checker.has_enough(); }});
   if (file) file->close();
-  return judge.finish();
+  return checker.finish();
 }
 
 rules::Report judge_traces(const Options& options) {
-  rules::TraceChecker judge{options.judge};
+  rules::TraceChecker checker{options.checking};
   for (const std::string& path : options.traces) {
-    trace::read_file(path, [&](const trace::Event& event) { judge.add(event); });
-    judge.next_trace();
+    trace::read_file(path, [&](const trace::Event& event) { checker.add(event); });
+    checker.next_trace();
   }
-  return judge.finish();
+  return checker.finish();
+}
+
+/// A slip on the command line must not replace a trace or a suppression file.
+void require_separate_files(const Options& options) {
+  namespace fs = std::filesystem;
+  std::vector<std::string> taken = options.traces;
+  taken.insert(taken.end(), options.suppress.begin(), options.suppress.end());
+  for (const std::string& written : {options.record, options.output}) {
+    std::error_code absent;
+    if (written.empty() || fs::is_other(written, absent)) continue;
+    for (const std::string& other : taken) {
+      if (fs::equivalent(written, other, absent) ||
+          fs::absolute(written).lexically_normal() == fs::absolute(other).lexically_normal()) {
+        throw std::runtime_error{"writing " + written + " would replace " + other};
+      }
+    }
+    taken.push_back(written);
+  }
 }
 
 int run(const Options& options) {
@@ -122,6 +141,7 @@ int run(const Options& options) {
     std::cout << check::explain(options.explain);
     return 0;
   }
+  require_separate_files(options);
   // Both files are tried first, so that a mistake does not cost a whole run.
   rules::Suppressions suppressions;
   for (const std::string& path : options.suppress) suppressions.read(read_text(path), path);
