@@ -7,6 +7,7 @@ option(STEPGRAPH_BUILD_PROGRAMS "Build the tools and the samples" ${PROJECT_IS_T
 option(STEPGRAPH_HOST_ONLY "Build only the code that makes no CUDA call, and its tests" OFF)
 option(STEPGRAPH_WERROR "Treat compiler warnings as errors" OFF)
 option(STEPGRAPH_PRECOMPILE "Build faster, with precompiled headers" OFF)
+option(STEPGRAPH_PORTABLE "Put fmt, the C++ runtime and libdw into the Python package" OFF)
 option(STEPGRAPH_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -20,7 +20,12 @@ function(stepgraph_configure_target target)
   # fmt 9 does not detect nvcc's constexpr support by itself.
   target_compile_definitions(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
   target_include_directories(${target} SYSTEM PRIVATE ${STEPGRAPH_UTF8_INCLUDE_DIR})
-  target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:fmt::fmt>)
+  if(STEPGRAPH_PORTABLE)
+    target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:fmt::fmt-header-only>)
+    target_link_options(${target} PRIVATE -static-libstdc++)
+  else()
+    target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:fmt::fmt>)
+  endif()
 endfunction()
 
 # stepgraph_add_layer(<name> SOURCES ... [LIBRARIES ...]) makes stepgraph_<name> from src/<name>/.
