@@ -36,7 +36,9 @@ done
 for cuda in $cudas; do
   [[ $cuda == 1[23] ]] || fail "--cuda takes 12 and 13, not $cuda"
 done
-command -v micromamba >/dev/null || fail "micromamba is needed, and is not on the PATH"
+for tool in micromamba readelf; do
+  command -v $tool >/dev/null || fail "$tool is needed, and is not on the PATH"
+done
 
 # environment NAME CONDA_PACKAGES [PIP_PACKAGES] fills $work/NAME, unless it has those already.
 environment() {
@@ -75,7 +77,7 @@ prepare_source() {
   mkdir "$work/source"
   tar --extract --file "$work"/sdist/*.tar.gz --directory "$work/source" --strip-components=1
   echo "result = \"{value}+cu$1\"" >>"$work/source/pyproject.toml"
-  python "$root/tools/wheel_licenses.py" "$work/source/licenses" "$host" "$work/cuda$1"
+  python "$root/tools/wheel_licenses.py" "$work/source/third-party" "$host" "$work/cuda$1"
 }
 
 # build_wheel CUDA PYTHON. The versions of Python share a build folder. Nothing is taken from the
@@ -86,7 +88,7 @@ build_wheel() {
   rm -rf "$work/unchecked" "$work/untested"
   CUDACXX=$toolkit/bin/nvcc "$work/python$2/bin/python" -m build --wheel --no-isolation \
     --outdir "$work/unchecked" "$work/source" \
-    -Cbuild-dir="$work/build" -Cwheel.license-files='licenses/**/*' \
+    -Cbuild-dir="$work/build" -Cwheel.license-files='third-party/**/*' \
     -Ccmake.define.{STEPGRAPH_PORTABLE,CMAKE_UNITY_BUILD}=ON \
     -Ccmake.define.CMAKE_{CXX,CUDA}_COMPILER_LAUNCHER=ccache \
     -Ccmake.define.CMAKE_FIND_USE_CMAKE_SYSTEM_PATH=OFF \

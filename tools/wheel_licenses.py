@@ -41,12 +41,18 @@ def main(output: Path, host: Path, toolkit: Path) -> None:
             shutil.copytree(info / "recipe", output / name / "recipe")
         notice += f"{name} {package['version']} ({package['license']}): {use}\n"
 
+    # The LGPL adds to the GPL, whose text elfutils' package leaves out and readline's has.
+    readline = Path(packages["readline"]["extracted_package_dir"])
+    shutil.copy(readline / "info/licenses/COPYING", output / "elfutils/COPYING-GPLV3")
+
     nanobind = metadata.distribution("nanobind")
     (output / "nanobind").mkdir()
     for file in nanobind.files or ():
         if file.name == "LICENSE":
-            shutil.copy(file.locate(), output / "nanobind" / f"{file.parent.name}.txt")
-    notice += f"nanobind {nanobind.version} (BSD-3-Clause), from PyPI: compiled in\n"
+            (output / "nanobind/LICENSE").write_text(file.read_text())
+        elif file.name == "robin_map.h":  # Its licence is the header's first comment.
+            (output / "nanobind/LICENSE-robin-map").write_text(file.read_text().partition("*/")[0])
+    notice += f"nanobind {nanobind.version} (BSD-3-Clause AND MIT), from PyPI: compiled in\n"
     (output / "NOTICE").write_text(notice)
 
 

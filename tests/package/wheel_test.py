@@ -5,6 +5,7 @@ Usage: wheel_test.py installs WHEEL
 """
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -29,8 +30,9 @@ for pattern in ("libstepgraph-inject.so", "libstepgraph-torch-*.so"):
 spec = importlib.util.spec_from_file_location("_core", next(folder.glob("stepgraph-core-*")))
 core = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(core)
+os.environ["STEPGRAPH_MODE"] = "no such mode"
 try:
-    core.StepPhase(0, 0)
+    core.StepPhase(3, 0)
     sys.exit("a C++ exception did not reach Python")
 except RuntimeError:
     pass
@@ -67,6 +69,9 @@ def installs(wheel):
     loaded = [Path(path) for path in succeed(*alone, "python", "-c", LOAD_LIBDW, copies).split()]
     borrowed = {path.name.partition(".")[0] for path in loaded if venv not in path.parents}
     assert borrowed <= {"libz", "libdl", "libpthread", "librt"}, loaded
+    for binary in (*copies.parent.rglob("*.so"), copies.parents[1] / "bin/stepgraph-check"):
+        for folders in re.findall(r"PATH\).*\[(.*)\]", succeed("readelf", "--dynamic", binary)):
+            assert all(folder.startswith("$ORIGIN") for folder in folders.split(":")), binary
     assert list(venv.glob("lib/*/site-packages/stepgraph-*/licenses/**/elfutils/COPYING*"))
 
 
