@@ -58,7 +58,7 @@ host=$work/host
 backend="$(grep '^nanobind==' "$root/.ci/requirements.txt") scikit-build-core==1.2.1"
 mkdir -p "$work" "$output"
 environment host "gxx_linux-64=13 sysroot_linux-64=2.28 ccache cmake=3.30 ninja patchelf
-  cli11=2.3 elfutils=0.192 fmt=9.1 nlohmann_json=3.11 utfcpp=3.2 zlib python=3.12 pip" \
+  cli11=2.3 elfutils=0.192 fmt=9.1 nlohmann_json=3.11 utfcpp=3.2 zlib python=3.12 pip wheel" \
   "auditwheel==6.8.2 build $backend"
 rm -f "$host/include/iconv.h"  # It comes with elfutils' dependencies, and would hide glibc's own.
 
@@ -85,7 +85,7 @@ prepare_source() {
 build_wheel() {
   local toolkit=$work/cuda$1 cupti
   cupti=$(dirname "$(find "$toolkit" -name cupti.h)")
-  rm -rf "$work/unchecked" "$work/untested"
+  rm -rf "$work"/{unchecked,unpacked,untested}
   CUDACXX=$toolkit/bin/nvcc "$work/python$2/bin/python" -m build --wheel --no-isolation \
     --outdir "$work/unchecked" "$work/source" \
     -Cbuild-dir="$work/build" -Cwheel.license-files='third-party/**/*' \
@@ -93,6 +93,10 @@ build_wheel() {
     -Ccmake.define.CMAKE_{CXX,CUDA}_COMPILER_LAUNCHER=ccache \
     -Ccmake.define.CMAKE_FIND_USE_CMAKE_SYSTEM_PATH=OFF \
     -Ccmake.define.CMAKE_PREFIX_PATH="$host" -Ccmake.define.STEPGRAPH_CUPTI_INCLUDE_DIR="$cupti"
+  # conda's compiler writes its own folder into each binary's search path.
+  wheel unpack --dest "$work/unpacked" "$work"/unchecked/*.whl
+  patchelf --remove-rpath "$work"/unpacked/*/stepgraph/{bin/*,lib/*.so}
+  wheel pack --dest-dir "$work/unchecked" "$work"/unpacked/*
   # This fails on any symbol that glibc 2.28 lacks, and copies in the libraries that libdw needs.
   auditwheel repair --plat $platform --only-plat --exclude "libcudart.so.$1" \
     --ldpaths "$host/lib" --wheel-dir "$work/untested" "$work"/unchecked/*.whl

@@ -46,9 +46,6 @@ install(DIRECTORY stepgraph DESTINATION . ${only_on_request} PATTERN __pycache__
 install(TARGETS stepgraph-check DESTINATION stepgraph/bin ${only_on_request})
 install(TARGETS stepgraph-inject stepgraph-torch DESTINATION stepgraph/lib ${only_on_request})
 if(STEPGRAPH_PORTABLE)
-  # Otherwise they would look for libraries in the folders of the compiler that built them.
-  set_target_properties(stepgraph-check stepgraph-core stepgraph-inject stepgraph-torch PROPERTIES
-    INSTALL_RPATH $ORIGIN INSTALL_REMOVE_ENVIRONMENT_RPATH ON)
   install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/stepgraph DESTINATION stepgraph/lib
           ${only_on_request} FILES_MATCHING PATTERN *.so)
 endif()
