@@ -34,8 +34,8 @@ def pytorch():
     )
     for version in ("2.10.0a0+b558c98.nv25.11", "3.0.0"):
         assert outcome(pause, torch=version) == "accepted"
-    assert outcome("stepgraph.Step", torch="2.9.1") == (
-        "RuntimeError: stepgraph.Step needs PyTorch 2.10 or later, and found 2.9.1"
+    assert outcome("stepgraph.Step", torch="2.8.0") == (
+        "RuntimeError: stepgraph.Step needs PyTorch 2.9 or later, and found 2.8.0"
     )
 
 

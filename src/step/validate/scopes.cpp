@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <utility>
 
@@ -11,6 +10,7 @@
 #include "rules/model/traced_step.hpp"
 #include "step/failure.hpp"
 #include "step/validate/validator.hpp"
+#include "trace/thread_id.hpp"
 
 namespace stepgraph {
 namespace {
@@ -67,7 +67,7 @@ void detail::check_forbidden_sync() {
   if (sync_watch == nullptr) return;
   rules::Findings findings;
   for (const trace::Event& call : sync_watch->take()) {
-    if (call.thread != static_cast<std::uint32_t>(gettid()) || !waits_for_device(call)) continue;
+    if (call.thread != trace::thread_id() || !waits_for_device(call)) continue;
     findings.add(call, {rules::Rule::host_sync, rules::Level::error,
                         fmt::format("the loop waits for the device ({})", rules::describe(call)),
                         "the device then idles until the host has queued the next step",

@@ -20,7 +20,7 @@ def get_cpu_backup(x: "torch.Tensor", zero_copy: bool = False) -> "torch.Tensor 
 
     if not x.is_cuda:
         raise ValueError(f"only a CUDA tensor has a backup, and this one is on {x.device}")
-    storage, library, hold = x.untyped_storage(), _native._library(), ctypes.c_void_p()
+    storage, library, hold = x.untyped_storage(), _native.library(), ctypes.c_void_p()
     library.stepgraph_hold_backup.restype = ctypes.c_void_p
     address = library.stepgraph_hold_backup(
         x.device.index, ctypes.c_void_p(storage.data_ptr()), ctypes.byref(hold)

@@ -8,8 +8,8 @@ import re
 
 Version = tuple[int, int]
 
-STEP_TORCH = (2, 10)
-"""2.8 lacks `torch.optim._muon`, and 2.9 compiles a function again in each traced call."""
+STEP_TORCH = (2, 9)
+"""The Step imports `torch.optim._muon`, and reads the `fp32_precision` switches."""
 
 RUNTIME = (12, 6)
 """The libraries use no symbol that this version of the CUDA runtime lacks."""

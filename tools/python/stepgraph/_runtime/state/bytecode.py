@@ -114,12 +114,23 @@ def _path_at(tokens: list[Token], start: int, depth: int = 2) -> tuple[Path, lis
     return path, places
 
 
+def _call_spans(code: CodeType) -> Iterator[tuple[Any, ...]]:
+    """The first and the last line of each call."""
+    starts, seen = dict(dis.findlinestarts(code)), [code.co_firstlineno]
+    for instruction in dis.get_instructions(code):
+        seen.append(starts.get(instruction.offset) or seen[-1])
+        if instruction.opname == "CALL" and instruction.positions:
+            yield instruction.positions[:2]
+        elif instruction.opname == "CALL_FUNCTION":
+            # Python 3.10 has no positions, but goes back to the first line after the arguments.
+            yield seen[-1], max(seen[seen.index(seen[-1]) :])
+
+
 def _join_lookups(code: CodeType, lines: dict[int, Line]) -> None:
     """Gives the first line of a `getattr` the arguments that stand on later lines."""
     if set(code.co_names).isdisjoint(_LOOKUPS):
         return
-    calls = (it for it in dis.get_instructions(code) if it.opname == "CALL")
-    for first, last in {it.positions[:2] for it in calls if it.positions}:
+    for first, last in set(_call_spans(code)):
         if first in lines and last and any(p.root.value in _LOOKUPS for p in lines[first].paths):
             for later in (lines[n] for n in range(first + 1, last + 1) if n in lines):
                 lines[first].paths += later.paths
