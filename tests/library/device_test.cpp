@@ -65,3 +65,10 @@ TEST_CASE("a GPU that is not there is named") {
   CHECK_THROWS_WITH(sg::Context{99}, mentions("there is no GPU 99"));
   CHECK_THROWS_AS(sg::Context{-1}, sg::UsageError);
 }
+
+TEST_CASE("a driver that is too old is named with the one that is needed") {
+  const sg::Context gpu;
+  CHECK_NOTHROW(sg::cuda::require_driver(12040, "this"));
+  CHECK_THROWS_WITH(sg::cuda::require_driver(99010, "this"),
+                    mentions("driver for CUDA 99.1 or later, and found one for CUDA 1"));
+}

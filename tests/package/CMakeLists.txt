@@ -12,14 +12,15 @@ add_python_test("the manual's code and links are real" host docs_test.py manual)
 
 add_python_test("floors: an old PyTorch is named" host floors_test.py pytorch)
 add_python_test("floors: an old CUDA runtime or driver is named" host floors_test.py cuda)
-add_python_test("floors: the C++ library names an old driver" host
-                floors_test.py library $<TARGET_FILE:stepgraph-torch>)
+add_python_test("floors: a PyTorch that cannot pause is named" host floors_test.py pausing)
 add_python_test("floors: both pyproject.toml files ask for the same" host floors_test.py metadata)
 
 add_python_test("python: a miss names the library that was wanted" host
                 python_test.py resolver ${build})
 add_python_test("python: a paused model and graph give identical results" gpu
                 python_test.py regions ${build})
+add_python_test("python: the pause functions take torch_memory_saver's calls" gpu
+                python_test.py memory_saver ${build})
 add_python_test("python: a region holds nothing that other work shares" gpu
                 python_test.py shared_state ${build})
 add_python_test("python: the sample goes from the checker's report to a graph" gpu

@@ -1,29 +1,21 @@
-"""Tests the oldest supported versions, with stand-ins for PyTorch and the driver.
-
-Usage: floors_test.py CASE [ALLOCATOR]
-"""
+"""Tests the oldest supported versions. Usage: floors_test.py CASE"""
 
 import os
 import re
 import sys
 from pathlib import Path
 
-from harness import main, run, succeed
+from harness import main, run
 
 ROOT = Path(__file__).resolve().parents[2]
 
 
-def outcome(code, torch="2.11.0", cuda="13.0", driver=13000):
+def outcome(code, torch="2.11.0", cuda="13.0"):
     """The last line that `code` prints, or its exception, where these versions are installed."""
     Path("torch.py").write_text(f"__version__ = {torch!r}\nclass version: cuda = {cuda!r}\n")
-    Path("driver.c").write_text(
-        f"int cuDriverGetVersion(int* version) {{ *version = {driver}; return 0; }}\n"
-        "int cudaDriverGetVersion(int* version) { return cuDriverGetVersion(version); }\n"
-    )
-    succeed("cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "driver.c", "-o", "driver.so")
     os.environ["PYTHONPATH"] = str(ROOT / "tools/python")
     script = f"import stepgraph\nfrom stepgraph._floors import *\n{code}\nprint('accepted')"
-    _, output = run("env", "LD_PRELOAD=./driver.so", sys.executable, "-B", "-c", script)
+    _, output = run(sys.executable, "-B", "-c", script)
     return output.splitlines()[-1]
 
 
@@ -44,27 +36,24 @@ def cuda():
         assert outcome(entry, cuda="12.4").endswith(
             "CUDA 12.6 or later, and found PyTorch 2.11.0 for CUDA 12.4"
         )
-    check = "require_cuda()"
-    assert outcome(check, cuda="12.8", driver=12020).endswith(
+    assert outcome("require_driver((12, 8), (12, 2))").endswith(
         "driver for CUDA 12.4 (release 550) or later, and found one for CUDA 12.2"
     )
-    assert outcome(check, cuda="13.0", driver=12080).endswith(
+    assert outcome("require_driver((13, 0), (12, 8))").endswith(
         "driver for CUDA 13.0 (release 580) or later, and found one for CUDA 12.8"
     )
-    for runtime, driver in (("12.6", 12040), ("12.10", 13000), ("13.2", 13000), (None, 11080)):
-        assert outcome(check, cuda=runtime, driver=driver) == "accepted"
+    for versions in (((12, 6), (12, 4)), ((13, 2), (13, 0)), ((13, 0), None)):
+        assert outcome(f"require_driver{versions}") == "accepted"
+    for runtime in ("12.10", None):
+        assert outcome("require_cuda()", cuda=runtime) == "accepted"
 
 
-def library(allocator):
-    """The C++ library checks the driver too, and the allocator is a way to call it."""
-    needed = "12.4" if "cu12" in allocator.name else "13.0"
-    code = f"""import ctypes
-select = ctypes.CDLL({str(allocator)!r}).stepgraph_select
-select.restype = ctypes.c_char_p
-raise SystemExit(select(0, b"tag").decode().partition(": ")[2])"""  # The harness skips on the rest.
-    assert f"driver for CUDA {needed} or later, and found one for CUDA 12.2" in outcome(
-        code, driver=12020
-    )
+def pausing():
+    enter = "stepgraph._memory._require_support(is_capture={})"
+    assert outcome(enter.format(False), torch="2.7.1") == "accepted"
+    assert outcome(enter.format(True), torch="2.7.1").endswith("2.8 or later, and found 2.7.1")
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "max_split_size_mb:64, expandable_segments:True"
+    assert outcome(enter.format(False), torch="2.9.1").endswith("2.10 or later, and found 2.9.1")
 
 
 def metadata():
@@ -79,4 +68,4 @@ def metadata():
 
 
 if __name__ == "__main__":
-    main(pytorch, cuda, library, metadata)
+    main(pytorch, cuda, pausing, metadata)

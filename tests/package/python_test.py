@@ -69,6 +69,13 @@ def regions(build):
     print(succeed(sys.executable, HERE / "regions.py"))
 
 
+def memory_saver(build):
+    require_gpu()
+    require_packages("torch", gpu_test=True)
+    install(build)
+    print(succeed(sys.executable, HERE / "memory_saver.py"))
+
+
 def shared_state(build):
     require_gpu()
     require_packages("torch", gpu_test=True)
@@ -167,4 +174,4 @@ def ranks_on_gpu(build, file):
 
 if __name__ == "__main__":
     steps = step_samples, step_on_cpu, step_on_gpu, ranks_on_cpu, ranks_on_gpu
-    main(resolver, pip, regions, shared_state, sample, *steps)
+    main(resolver, pip, memory_saver, regions, shared_state, sample, *steps)

@@ -65,7 +65,12 @@ def require_cuda() -> None:
             f"stepgraph needs a PyTorch for CUDA {_show(RUNTIME)} or later, and found PyTorch "
             f"{torch.__version__} for CUDA {torch.version.cuda}"
         )
-    needed, found = max(DRIVER, (runtime[0], 0)), _driver_version()
+    require_driver(runtime, _driver_version())
+
+
+def require_driver(runtime: Version, found: Version | None) -> None:
+    """Raises RuntimeError if a driver for the CUDA that was `found` is too old for `runtime`."""
+    needed = max(DRIVER, (runtime[0], 0))
     if found is not None and found < needed:
         release = f" (release {_DRIVER_RELEASES[needed]})" if needed in _DRIVER_RELEASES else ""
         raise RuntimeError(

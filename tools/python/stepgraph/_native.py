@@ -70,12 +70,12 @@ def allocator() -> Any:
 
 
 @cache
-def _library() -> ctypes.CDLL:
+def library() -> ctypes.CDLL:
     return ctypes.CDLL(str(native_library()))
 
 
 def call(name: str, device: int, tag: str, *flags: int) -> None:
-    function = getattr(_library(), f"stepgraph_{name}")
+    function = getattr(library(), f"stepgraph_{name}")
     function.restype = ctypes.c_char_p
     if error := function(device, tag.encode(), *flags):
         raise RuntimeError(error.decode(errors="replace"))
