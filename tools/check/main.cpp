@@ -1,4 +1,6 @@
 // stepgraph-check: names what would break, or did break, when a program's step is captured.
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <cstring>
 #include <filesystem>
@@ -126,7 +128,7 @@ void require_separate_files(const Options& options) {
     for (const std::string& other : taken) {
       if (fs::equivalent(written, other, absent) ||
           fs::absolute(written).lexically_normal() == fs::absolute(other).lexically_normal()) {
-        throw std::runtime_error{"writing " + written + " would replace " + other};
+        throw std::runtime_error{fmt::format("writing {} would replace {}", written, other)};
       }
     }
     taken.push_back(written);
