@@ -161,6 +161,7 @@ void transfer(const std::shared_ptr<Group>& group, Queue& queue, const AnyTensor
     check_transfer(*group, both);
     submit(group, both, stream);
   };
+  // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): every caller gives at least one leg.
   if (sent == nullptr) return QueueInternals::call(queue, {}, {*received}, work);
   if (received == nullptr) return QueueInternals::call(queue, {*sent}, {}, work);
   QueueInternals::call(queue, {*sent}, {*received}, work);

@@ -44,6 +44,7 @@ void patch(Call& call, const auto& p, const auto* work) {
   call.event.node = number(p.hNode);
   if (call.event.result != 0) return;
   if constexpr (requires { work->func; }) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): CUDA accepts no null.
     kernel_node(call, *work);
   } else {
     read_node(*work, call);
